@@ -1,0 +1,31 @@
+"""What the library raises, and the phrases that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FormulaError(ValueError):
+    """A formula cannot be read, or states a model that is not defined or not identified."""
+
+
+class DataError(ValueError):
+    """The data, or a tree, matrix or pedigree, cannot serve the model."""
+
+
+class FitWarning(UserWarning):
+    """A fit was returned, but something about it or its data needs the user's attention."""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Quote the first few items, and count the rest."""
+    texts = [f"'{item}'" for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """A sentence that gives the valid name nearest to `name`, or else the valid names."""
+    folded = {str(choice).strip().casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean '{folded[nearest[0]]}'?"
+    return f"Choose from {listing(folded.values(), most=12)}." if folded else ""
