@@ -1,0 +1,161 @@
+"""Sparse Cholesky factors whose dense trailing block goes to LAPACK."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import qdldl
+from scipy import sparse
+from scipy.linalg import blas, lapack
+
+from drm.arrays import Floats, Ints
+from drm.errors import DataError
+from drm.sparse import elimination
+
+MAX_FACTOR_BYTES = 8 * 2**30
+
+
+class Pattern:
+    """Where a symmetric matrix has entries, with an order of elimination found once.
+
+    `rows` and `columns` list the lower triangle, each entry once, with the whole diagonal.
+    """
+
+    def __init__(self, size: int, rows: Ints, columns: Ints) -> None:
+        self.size, self.rows, self.columns = size, np.asarray(rows, np.int64), np.asarray(columns, np.int64)
+        self.order = _fill_reducing_order(size, self.rows, self.columns)
+        self.rank = np.empty(size, np.int64)
+        self.rank[self.order] = np.arange(size)
+        first, second = self.rank[self.rows], self.rank[self.columns]
+        i, j = np.maximum(first, second), np.minimum(first, second)
+        by_row = np.argsort(i)
+        i, j = i[by_row], j[by_row]
+        graph = np.searchsorted(i, np.arange(size + 1)), j, np.empty(size, np.int64), np.empty(size, np.int64)
+
+        counts = np.zeros(size, np.int64)
+        elimination.walk_fill(*graph, counts, np.empty(0, np.int64), 0)
+        # Rough nanoseconds for each choice of split: scalar loops, then LAPACK with the cost of calling it.
+        dense = np.arange(size, -1, -1.0)
+        costs = np.concatenate([[0], np.cumsum(counts**2.0)]) + dense**3 / 30 + 3e4 * (dense > 0)
+        split = int(costs.argmin())
+        self.split, self.dense, self.cost = split, size - split, float(costs[split])
+        self.sparse_entries = int(counts[:split].sum())
+        self.storage = self.sparse_entries + self.dense**2
+        if 8 * self.storage > MAX_FACTOR_BYTES:
+            raise DataError(
+                f"Factoring the {size:,} random effects would need {8 * self.storage / 2**30:.0f} GB, over the limit "
+                f"of {MAX_FACTOR_BYTES / 2**30:.0f} GB. Large crossed groupings or dense matrices cause this."
+            )
+        start = np.concatenate([[0], np.cumsum(counts[:split]), np.zeros(self.dense, np.int64)])
+        start[split:] = self.sparse_entries + np.arange(self.dense + 1) * (self.dense + 1)
+        row = np.empty(self.sparse_entries, np.int64)
+        elimination.walk_fill(*graph, start[:size].copy(), row, split)
+        self.layout = start, row, split
+
+        place = np.empty(len(i), np.int64)
+        elimination.locate(*self.layout, i, j, place)
+        self.place = np.empty_like(place)
+        self.place[by_row] = place
+
+    def tail(self, x: Floats) -> Floats:
+        """The dense trailing block of a flat factor, as a Fortran-ordered view."""
+        return x[self.sparse_entries :].reshape(self.dense, self.dense).T
+
+    def factor(self, values: Floats) -> "Factor | None":
+        """The factor of the matrix with these entries, or None if it is not positive definite."""
+        x = np.zeros(self.storage)
+        x[self.place] = values
+        logdet = elimination.eliminate(*self.layout, x)
+        if self.dense and np.isfinite(logdet):
+            root, failed = lapack.dpotrf(self.tail(x), lower=True, clean=False, overwrite_a=True)
+            logdet += np.nan if failed else 2 * np.log(root.diagonal()).sum()
+        return Factor(self, x, logdet) if np.isfinite(logdet) else None
+
+    def multiply(self, values: Floats, b: Floats) -> Floats:
+        """H b, for a vector or the columns of a matrix."""
+        product = np.zeros(b.shape)
+        elimination.multiply(self.rows, self.columns, values, _columns(np.ascontiguousarray(b)), _columns(product))
+        return product
+
+
+@dataclass(frozen=True)
+class Factor:
+    """H = L D L' in the sparse columns, and a Cholesky factor of the dense rest."""
+
+    pattern: Pattern
+    x: Floats
+    logdet: float
+
+    def solve(self, b: Floats) -> Floats:
+        """H^-1 b, for a vector or the columns of a matrix."""
+        pattern = self.pattern
+        work = np.ascontiguousarray(b[pattern.order])
+        elimination.forward(*pattern.layout, self.x, _columns(work))
+        if pattern.dense:
+            work[pattern.split :] = lapack.dpotrs(pattern.tail(self.x), work[pattern.split :], lower=True)[0]
+        elimination.backward(*pattern.layout, self.x, _columns(work))
+        return work[pattern.rank]
+
+    def correlate(self, z: Floats) -> Floats:
+        """Turn standard normals, one draw a column, into draws with covariance H^-1."""
+        pattern = self.pattern
+        work = np.array(z, order="C")
+        columns = _columns(work)
+        columns[: pattern.split] /= np.sqrt(self.x[pattern.layout[0][: pattern.split], None])
+        if pattern.dense:
+            tail = pattern.tail(self.x)
+            columns[pattern.split :] = blas.dtrsm(1.0, tail, columns[pattern.split :], lower=True, trans_a=True)
+        elimination.backward(*pattern.layout, self.x, columns)
+        return work[pattern.rank]
+
+    def inverse(self) -> Floats:
+        """S = H^-1 at the entries of the pattern."""
+        return self._selected_inverse[self.pattern.place]
+
+    def curvature(self, changes: Floats) -> Floats:
+        """tr(S dH_a S dH_b) for every pair of columns of `changes`: minus the second derivative of log|H|."""
+        pattern, count = self.pattern, changes.shape[1]
+        dx, dual = np.zeros((pattern.storage, count)), np.zeros((pattern.sparse_entries, count))
+        dx[pattern.place] = changes
+        elimination.differentiate(*pattern.layout, self.x, self._selected_inverse, dx, dual)
+        traces = dx[: pattern.sparse_entries].T @ dual
+        if size := pattern.dense:
+            half = np.ascontiguousarray(dx[pattern.sparse_entries :].T).reshape(count, size, size)
+            products = _mirrored(half).reshape(-1, size) @ _mirrored(pattern.tail(self._selected_inverse))
+            transposed = products.reshape(count, size, size).transpose(0, 2, 1)
+            traces += products.reshape(count, -1) @ transposed.reshape(count, -1).T
+        return traces
+
+    @cached_property
+    def _selected_inverse(self) -> Floats:
+        pattern, s = self.pattern, np.zeros_like(self.x)
+        if pattern.dense:
+            s[pattern.sparse_entries :] = self.x[pattern.sparse_entries :]
+            lapack.dpotri(pattern.tail(s), lower=True, overwrite_c=True)
+        elimination.invert(*pattern.layout, self.x, s)
+        return s
+
+
+def _columns(b: Floats) -> Floats:
+    return b[:, None] if b.ndim == 1 else b
+
+
+def _mirrored(triangle: Floats) -> Floats:
+    """The symmetric matrices that have these triangles."""
+    whole, diagonal = triangle + triangle.swapaxes(-1, -2), np.arange(triangle.shape[-1])
+    whole[..., diagonal, diagonal] /= 2
+    return whole
+
+
+def _fill_reducing_order(size: int, rows: Ints, columns: Ints) -> Ints:
+    """Approximate minimum degree. QDLDL also factors what it orders, so crowded nodes are set aside to go last."""
+    degree = np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size)
+    crowded = degree > max(200, size // 4)
+    rest = np.flatnonzero(~crowded)
+    kept = ~(crowded[rows] | crowded[columns])
+    if kept.sum() > len(rest):
+        number = np.cumsum(~crowded) - 1
+        i, j = number[columns[kept]], number[rows[kept]]
+        dominant = sparse.csc_matrix((np.where(i == j, 2.0 * size, 1.0), (i, j)), shape=(len(rest), len(rest)))
+        rest = rest[qdldl.Solver(dominant, upper=True).factors()[2]]
+    return np.concatenate([rest, np.flatnonzero(crowded)])
