@@ -1,0 +1,1 @@
+"""Families for counts without an upper limit."""

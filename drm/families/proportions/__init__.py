@@ -1,0 +1,1 @@
+"""Families for proportions, and for successes out of trials."""
