@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from drm.arrays import Array, Floats, Ints
+from drm.sources.matching import locate
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,23 @@ class Shape:
     """A source's one parameter, such as a range, as the unconstrained number `a`.
 
     `a` is free of the data's units: 0 is a sensible start, and Normal(0, `spread`) a weakly informative prior.
-    The user reads `unit * link(a)`, where the link is `exp`, `tanh` or `expit` as `support` says.
+    The user reads `value(a)`, which is `unit * link(centre + a) ** power`, where the link is `exp`, `tanh` or
+    `expit` as `support` says.
     """
 
     name: str
     support: str  # "positive", "correlation" or "proportion"
     unit: float = 1.0
     spread: float = 1.5
+    centre: float = 0.0
+    power: float = 1.0
+
+    def value(self, a: Array, xp: ModuleType = np) -> Array:
+        """The parameter in the user's units, increasing in `a`. Pass `jax.numpy` as `xp` to trace it."""
+        x = self.centre + a
+        if self.support == "correlation":
+            return self.unit * xp.tanh(x)
+        return self.unit * xp.exp(self.power * (x if self.support == "positive" else -xp.logaddexp(0, -x)))
 
 
 class Precision(NamedTuple):
@@ -29,6 +42,13 @@ class Precision(NamedTuple):
 
     values: Floats
     logdet: float
+
+
+class Extension(NamedTuple):
+    """The unit field at new levels, given the nodes u, is N(weights @ u, covariance)."""
+
+    weights: sparse.csr_array
+    covariance: sparse.csr_array | Floats
 
 
 class Source(ABC):
@@ -42,6 +62,7 @@ class Source(ABC):
     projection: sparse.csr_array  # labels by nodes
     pattern: tuple[Ints, Ints]  # rows and columns of the lower triangle of Q, each once, with the whole diagonal
     shape: Shape | None = None
+    origin: str = "the source"  # what messages call the object that the labels came from
 
     @property
     def nodes(self) -> int:
@@ -62,3 +83,35 @@ class Source(ABC):
     @abstractmethod
     def variance(self, a: float) -> Floats:
         """The diagonal of K, for each label."""
+
+    def matrix(self, a: float) -> sparse.csr_array:
+        """Q with both of its triangles."""
+        lower = sparse.csr_array((self.precision(a).values, self.pattern), shape=(self.nodes, self.nodes))
+        return lower + sparse.tril(lower, -1).T
+
+    def draw(self, rng: np.random.Generator, a: float, r: int) -> Floats:
+        """r independent draws of the nodes, (nodes, r), in NumPy."""
+        from drm.sparse import Pattern
+
+        factor = Pattern(self.nodes, *self.pattern).factor(self.precision(a).values)
+        if factor is None:
+            raise np.linalg.LinAlgError(f"The precision from {self.origin} is singular at these parameter values.")
+        return factor.correlate(rng.standard_normal((self.nodes, r)))
+
+    def extend(self, new: Any, a: float) -> Extension:
+        """The field at the levels `new`, given the nodes. A level that the source cannot place is a DataError."""
+        rows = locate(new, self.labels, self.origin)
+        return Extension(self.projection[rows], sparse.csr_array((len(rows), len(rows))))
+
+
+def selection(node: Ints, nodes: int) -> sparse.csr_array:
+    """The projection that reads level i at `node[i]`; the row is empty where that is -1."""
+    found = node >= 0
+    starts = np.concatenate([[0], np.cumsum(found)])
+    return sparse.csr_array((np.ones(starts[-1]), node[found], starts), shape=(len(node), nodes))
+
+
+def lower_triangle(matrix: sparse.sparray) -> tuple[tuple[Ints, Ints], Floats]:
+    """The pattern and the values of a symmetric matrix's lower triangle."""
+    lower = sparse.tril(matrix, format="coo")
+    return (lower.row.astype(np.intp), lower.col.astype(np.intp)), lower.data
