@@ -1,10 +1,72 @@
-"""Response families."""
+"""Response families. `docs/families.md` tabulates them, and shows how to add one."""
 
 from drm.families.base import Family
-from drm.families.bivariate.gaussian import BivGaussian as biv_gaussian
-from drm.families.continuous.gaussian import Gaussian as gaussian
-from drm.families.continuous.gaussian import GaussianByVariance as gaussian_by_variance
+from drm.families.bivariate.pair import Pair
+from drm.families.catalogue import (
+    beta,
+    beta_binomial,
+    binomial,
+    biv_gaussian,
+    biv_lognormal,
+    biv_student,
+    cumulative_logit,
+    cumulative_probit,
+    gamma,
+    gaussian,
+    gaussian_by_variance,
+    hurdle_gamma,
+    hurdle_lognormal,
+    lognormal,
+    multinomial,
+    nbinom1,
+    nbinom2,
+    poisson,
+    skew_normal,
+    student,
+    truncated_nbinom1,
+    truncated_nbinom2,
+    truncated_poisson,
+    tweedie,
+    zero_one_beta,
+)
 from drm.families.links import Link
 from drm.families.lookup import resolve
+from drm.families.saving import describe, restore
+from drm.families.zeros import Hurdle, Truncated, ZeroInflated
 
-__all__ = ["Family", "Link", "biv_gaussian", "gaussian", "gaussian_by_variance", "resolve"]
+__all__ = [
+    "Family",
+    "Hurdle",
+    "Link",
+    "Pair",
+    "Truncated",
+    "ZeroInflated",
+    "beta",
+    "beta_binomial",
+    "binomial",
+    "biv_gaussian",
+    "biv_lognormal",
+    "biv_student",
+    "cumulative_logit",
+    "cumulative_probit",
+    "describe",
+    "gamma",
+    "gaussian",
+    "gaussian_by_variance",
+    "hurdle_gamma",
+    "hurdle_lognormal",
+    "lognormal",
+    "multinomial",
+    "nbinom1",
+    "nbinom2",
+    "poisson",
+    "resolve",
+    "restore",
+    "skew_normal",
+    "student",
+    "truncated_nbinom1",
+    "truncated_nbinom2",
+    "truncated_poisson",
+    "tweedie",
+    "zero_one_beta",
+]

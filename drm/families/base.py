@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -138,9 +139,17 @@ class Family(ABC):
         """The columns, and whatever `log_density` would otherwise compute from them again and again."""
         return dict(y)
 
+    def log_zero_rate(self, y: Columns, eta: Columns) -> Array:
+        """log(-log P(Y = 0)) in JAX, from which truncation finds P(Y > 0) accurately at both ends."""
+        return jnp.log(-self.log_density(self.prepare({**y, "y": np.zeros(())}), eta))
+
+    def broadcast(self, eta: Columns) -> dict[str, Array]:
+        """The linear predictors of the dpars, in order and of one shape."""
+        return dict(zip(self.dpars, np.broadcast_arrays(*(eta[dpar] for dpar in self.dpars))))
+
     def parameters(self, eta: Columns) -> list[Array]:
         """The dpars on their own scales, in order and of one shape."""
-        return list(np.broadcast_arrays(*(link.inverse(np.asarray(eta[dpar])) for dpar, link in self.links.items())))
+        return [link.inverse(values) for link, values in zip(self.links.values(), self.broadcast(eta).values())]
 
     def check(self, y: Columns, column: Any, index: pd.Index) -> None:
         """Raise a DataError for a response outside the support. With two responses, `column` is a pair."""
@@ -176,6 +185,10 @@ class Family(ABC):
         """P(Y < value)."""
         return self.cdf(np.ceil(value) - 1 if self.discrete else value, eta, y)
 
+    def survival(self, value: Array, eta: Columns, y: Columns) -> Array:
+        """P(Y > value)."""
+        return 1 - self.cdf(value, eta, y)
+
     def sample(self, rng: np.random.Generator, eta: Columns, y: Columns) -> Array:
         """A new response for each element of `eta`, as floats."""
         raise self._lacks("sample(self, rng, eta, y)", "simulations")
@@ -207,6 +220,15 @@ class LinkedFamily(Family):
 
     def mean(self, eta: Columns, y: Columns) -> Array:
         return self.parameters(eta)[0]
+
+    def _averages(self, eta: Columns) -> list[float]:
+        """The average of each dpar, for a formula of `link_residual` that holds under the default link alone."""
+        if self.link != self.link_choices[0]:
+            raise NotImplementedError(
+                f"The {self.name} family has a link-residual variance under the {self.link_choices[0]} link, but"
+                f" none under the {self.link} link. Ask for link_residual='none'."
+            )
+        return [float(np.mean(values)) for values in self.parameters(eta)]
 
 
 def log_spread(values: Array) -> float:

@@ -1,4 +1,4 @@
-"""Special functions in JAX whose first four derivatives are closed forms.
+"""Special functions, those in JAX with first four derivatives that are closed forms.
 
 Automatic differentiation of a stable formula is often unstable, and its graph doubles with each order. Here each
 function is a generator of its value and derivatives, which is evaluated once, and only as far as it is needed.
@@ -11,6 +11,8 @@ from itertools import islice
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy import special
 
 from drm.arrays import Array
 
@@ -62,6 +64,12 @@ def softplus(x: Array) -> Iterator[Array]:
     yield pq * (1 - 6 * pq)
 
 
+def log_softplus(x: Array) -> Array:
+    """log log(1 + e^x)."""
+    far = x < -20
+    return jnp.where(far, x - jnp.exp(jnp.where(far, x, 0)) / 2, jnp.log(softplus(jnp.where(far, 0, x))))
+
+
 @differentiable
 def exp_remainder(x: Array) -> Iterator[Array]:
     """e^x - 1 - x, in which the deviances of the Poisson, the gamma and their relatives do not cancel."""
@@ -70,6 +78,26 @@ def exp_remainder(x: Array) -> Iterator[Array]:
     yield jnp.where(jnp.abs(x) < 0.05, series, slope - x)
     yield slope
     yield from [jnp.exp(x)] * 3
+
+
+@differentiable
+def divergence(x: Array) -> Iterator[Array]:
+    """1 + (x - 1) e^x. At x = log(p / q), q times this is p log(p / q) - p + q: a term of Kullback and Leibler's."""
+    ratio = jnp.exp(x)
+    yield jnp.where(jnp.abs(x) < 1, x * jnp.expm1(x) - exp_remainder(x), 1 + (x - 1) * ratio)
+    yield from ((x + k) * ratio for k in range(MAX_ORDER))
+
+
+@jax.custom_jvp
+def log_probability(x: Array) -> Array:
+    """x itself, for a difference of logs that is truly at most 0 but can round to just above it.
+
+    Only the sign of a rounding error changes: the derivatives are untouched, and a real excess still shows.
+    """
+    return jnp.where(x < 1e-12, -jnp.abs(x), x)
+
+
+log_probability.defjvp(lambda primals, tangents: (log_probability(*primals), *tangents))
 
 
 @differentiable
@@ -148,3 +176,14 @@ def stirling_derivatives(t: Array) -> Iterator[Array]:
 
 
 stirling = differentiable(stirling_derivatives)
+
+
+def log_factorial_remainder(k: Array) -> Array:
+    """log k! - k log k + k in NumPy, without the cancellation of that formula."""
+    large = np.where(k < _SHIFT, _SHIFT, k)
+    series = (LOG_2PI + np.log(large)) / 2 + polynomial(large**-2.0, _STIRLING) / large
+    return np.where(k < _SHIFT, special.gammaln(k + 1) - special.xlogy(k, k) + k, series)
+
+
+def trigamma(x: Array) -> float:
+    return float(special.polygamma(1, x))

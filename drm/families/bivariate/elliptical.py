@@ -15,7 +15,8 @@ LINKS = {"mu1": IDENTITY, "mu2": IDENTITY, "sigma1": LOG, "sigma2": LOG, "rho12"
 
 def geometry(y: Columns, eta: Columns, response: str = "y") -> tuple[Array, Array, Array]:
     """How many cells are observed, their squared Mahalanobis distance, and the log determinant of their covariance."""
-    cells, log_det, log_share, z = 0.0, 0.0, 0.0, []
+    cells = distance = log_det = log_share = jnp.zeros(())
+    z = []
     for k in "12":
         value, log_sd = y[response + k], eta["sigma" + k]
         seen = ~jnp.isnan(value)
@@ -27,7 +28,6 @@ def geometry(y: Columns, eta: Columns, response: str = "y") -> tuple[Array, Arra
         cells, log_det = cells + seen, log_det + 2 * log_sd
     # The total correlation is r = rho12 * share. As sums of positive terms, 1 + r and 1 - r stay accurate near 0.
     log_share = jnp.where(cells == 2, log_share, -jnp.inf)
-    distance = 0.0
     for sign in (1, -1):
         eigenvalue = 2 * jnp.exp(log_share - softplus(-2 * sign * eta["rho12"])) - jnp.expm1(log_share)
         projection = z[0] + sign * z[1]
