@@ -22,10 +22,19 @@ def label(value: object) -> str:
         return whole[1] if whole else text
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return _number(float(value))
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return label(str(value))
+
+
+def _number(value: float) -> str:
+    """Fifteen digits, as in R, so that 0.1 + 0.2 is 0.3; and 0.1 is still 0.1 after being stored as float32."""
+    if value.is_integer():
+        return str(int(value))
+    if len(repr(value)) > 15 and abs(value) < 2**24 and float(single := np.float32(value)) == value:
+        value = float(str(single))
+    return f"{value:.15g}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from drm.arrays import Floats
+from drm.arrays import Bools, Floats
 from drm.errors import DataError
 from drm.formula.factors import Factor, labelled
 from drm.labels import label
@@ -82,7 +82,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, float) or (isinstance(value, Real | Decimal) and -_EXACT < value < _EXACT)  # type: ignore[operator]
 
 
-def missing(column: Column) -> Any:
+def missing(column: Column) -> Bools:
     """Which rows have no value."""
     if isinstance(column, Factor):
         return column.codes < 0

@@ -1,5 +1,6 @@
 """Model matrices with R's columns, kept as a few entries per row so that they never grow with the number of levels."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, product
 from math import prod
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 1_000_000
 MAX_ENTRIES = 1_000_000_000  # 8 GB of values
+_ABSENT = -2 * MAX_COLUMNS  # the place of a reference level, which stays negative whatever is added to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,7 @@ class Coding:
             term_of += [title] * count
             indicator += [all(v in factors for v in term)] * count
         if len(set(names)) < len(names):
-            repeated = max(set(names), key=names.count)
+            repeated = Counter(names).most_common(1)[0][0]
             raise DataError(f"Two coefficients would both be called '{repeated}'. Rename that column or level.")
         levels = {variable: factor.levels for variable, factor in factors.items()}
         return cls(terms, tuple(names), tuple(term_of), np.array(indicator, bool), reads, levels, contrasts, state)
@@ -139,6 +141,7 @@ class Coding:
             raise DataError(f"'{variable}' has levels that the model was not fitted to: {where}. {advice}")
         return codes.astype(np.int64, copy=False)[:, None]
 
+    @np.errstate(over="ignore", invalid="ignore")  # `design` names the rows that overflow
     def _entries(
         self, term: Term, contrasted: frozenset[Expr], values: dict[Expr, NDArray]
     ) -> tuple[Ints, Floats, int]:
@@ -150,7 +153,7 @@ class Coding:
             if variable in self.levels:
                 first = int(variable in contrasted)
                 steps = (np.arange(len(self.levels[variable])) - first) * stride
-                steps[:first] = -2 * MAX_COLUMNS  # a reference level stays negative whatever is added later
+                steps[:first] = _ABSENT
                 place, stride = place + steps[x], stride * (len(steps) - first)
             elif x.shape[1] == 1:
                 entry = entry * x
@@ -158,7 +161,7 @@ class Coding:
                 place = np.hstack([place + k * stride for k in range(x.shape[1])])
                 entry = np.hstack([entry * x[:, [k]] for k in range(x.shape[1])])
                 stride *= x.shape[1]
-        return np.maximum(place, -2 * MAX_COLUMNS), entry, stride
+        return place, entry, stride
 
 
 def _contrasts(terms: Terms, factors: set[Expr]) -> tuple[frozenset[Expr], ...]:

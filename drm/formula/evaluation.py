@@ -39,7 +39,7 @@ def compute(expr: Expr, table: "Table", state: State | None) -> Value:
     name = expr.name if isinstance(expr, Call) else expr.op
     parts = children(expr)
     values = [compute(part, table, state) for part in parts]
-    if name in ("==", "!=") and any(map(_is_text, values)):
+    if name in ("==", "!=") and _by_label(values):
         same = _call(functions.same_label, expr, values)
         return logical(same if name == "==" else 1 - same)
     if name in LEARNERS:
@@ -47,7 +47,8 @@ def compute(expr: Expr, table: "Table", state: State | None) -> Value:
     if name not in ARITHMETIC and name not in CONDITIONS:
         return _call(FUNCTIONS[name], expr, values)
 
-    numbers = [table.as_numbers(value, part, f"part of {expr}") for part, value in zip(parts, values)]
+    role = f"part of {expr}"
+    numbers = [table.as_numbers(value, part, role) for part, value in zip(parts, values)]
     if isinstance(expr, Call) and name.startswith("as."):
         functions.warn_of_codes(expr, values[0])
     if not any(map(is_column, values)):
@@ -61,11 +62,10 @@ def compute(expr: Expr, table: "Table", state: State | None) -> Value:
     return logical(result) if name in CONDITIONS else result
 
 
-def _is_text(value: Value) -> bool:
-    """Whether a value can only be compared by label. Numbers stored as text still compare as numbers."""
-    if isinstance(value, Factor):
-        return bool(np.any(np.isnan(value.numbers()) & (value.codes >= 0)))
-    return isinstance(value, str)
+def _by_label(values: list[Value]) -> bool:
+    """Whether to compare labels. Against a number, numbers stored as text still compare as numbers."""
+    factors = [value for value in values if isinstance(value, Factor) and not value.logical]
+    return len(factors) == 2 or any(isinstance(v, str) for v in values) or any(f.text().any() for f in factors)
 
 
 def _transform(name: str, expr: Call | Operation, values: list[Value], table: "Table", state: State | None) -> Value:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from drm.arrays import Floats, Ints
+from drm.arrays import Bools, Floats, Ints
 from drm.errors import DataError, FitWarning, listing
 from drm.formula.expressions import Expr
 from drm.labels import label
@@ -65,10 +65,13 @@ class Factor:
 
     def numbers(self) -> Floats:
         """The number that each row's label spells, or NaN."""
-        values = [float(level) if _NUMBER.fullmatch(level) else _TRUTH.get(level, np.nan) for level in self.levels]
-        if not self.logical:
-            values = [np.nan if level in _TRUTH else value for level, value in zip(self.levels, values)]
+        truth = _TRUTH if self.logical else {}
+        values = [float(level) if _NUMBER.fullmatch(level) else truth.get(level, np.nan) for level in self.levels]
         return np.array([*values, np.nan])[self.codes]
+
+    def text(self) -> Bools:
+        """Which rows have a label that spells no number."""
+        return np.isnan(self.numbers()) & (self.codes >= 0)
 
 
 def _recode(codes: Ints, labels: Sequence[str], levels: Sequence[str]) -> Ints:
@@ -112,17 +115,17 @@ def crossed(factors: Sequence[Factor]) -> Factor:
     rows = np.flatnonzero(np.all([factor.codes >= 0 for factor in factors], axis=0))
     cell = np.zeros(len(rows), dtype=np.int64)
     for factor in factors:  # renumbering at each step keeps the codes from overflowing
-        _, first, cell = np.unique(cell * len(factor.levels) + factor.codes[rows], True, True)
+        cell = cell * len(factor.levels) + factor.codes[rows]
+        _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
     codes = np.full(len(factors[0]), -1)
     codes[rows] = cell
-    # Quotes keep ("a:b", "c") apart from ("a", "b:c"), whichever other levels the data have.
-    parts = [
-        np.array([json.dumps(s, ensure_ascii=False) if ":" in s or '"' in s else s for s in factor.levels], object)[
-            factor.codes[rows[first]]
-        ]
-        for factor in factors
-    ]
+    parts = [[_quoted(factor.levels[code]) for code in factor.codes[rows[first]].tolist()] for factor in factors]
     return Factor(codes, tuple(map(":".join, zip(*parts))))
+
+
+def _quoted(level: str) -> str:
+    """Quotes keep ("a:b", "c") apart from ("a", "b:c"), whichever other levels the data have."""
+    return json.dumps(level, ensure_ascii=False) if ":" in level or '"' in level else level
 
 
 def repair(texts: Sequence[str]) -> str:

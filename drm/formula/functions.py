@@ -21,7 +21,7 @@ from drm.labels import label
 type Value = Any
 
 CONSTANTS = {"pi": np.pi, "T": True, "F": False, "Inf": np.inf}
-_MAX_RANGE = 100_000
+_MAX_RANGE = 2000
 
 
 def is_column(value: Value) -> bool:

@@ -40,7 +40,7 @@ _TYPOGRAPHY = str.maketrans("“”„‘’−–∼˜", '"""\'\'--~~')
 _CLOSING = {'"': '"', "'": "'", "`": "`", "“": "”", "„": "“", "‘": "’"}
 _NUMBER = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)L?")
 _OPERATOR = re.compile(r"%in%|%/%|%%|\|\||\*\*|::|[<>=!]=|<(?!-)|[-+*/^:|&!~=>(),]")
-_MODULE = re.compile(r"^(?:np|numpy|math)\.")
+_MODULE = re.compile(r"^(?:(?:np|numpy|math)\.)+")
 _ADVICE = {
     "$": "Write the column's name alone, without the data frame's",
     "[": "A formula cannot index: make that a column of the data, or an object of `env`",
@@ -147,9 +147,10 @@ class _Parser(Parser):
         # Chains such as a - b - c deepen the tree without deepening the parser.
         layer = [expr]
         for _ in range(MAX_DEPTH):
-            if not (layer := [child for node in layer for child in children(node)]):
-                return expr
-        self.too_deep()
+            layer = [child for node in layer for child in children(node)]
+        if layer:
+            self.too_deep()
+        return expr
 
     def leftover(self) -> NoReturn:
         token = self.peek()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,17 +24,18 @@ _UNDECLARED = "drm.undeclared"  # in a frame's attrs: the Categoricals that were
 class Table:
     """A private copy of the data. Each column is cleaned on first use, so a fault in an unused one does no harm."""
 
-    def __init__(self, data: Any, env: Mapping[str, Any] = MappingProxyType({})) -> None:
+    def __init__(self, data: Any, env: Mapping[str, Any] | None = None) -> None:
         frame = snapshot(data)
         places: dict[str, list[Any]] = {}
         for key in frame.columns.tolist():
             places.setdefault(label(key), []).append(key)
-        self.env = env
+        self.env = {} if env is None else env
         self._length = len(frame)
         self._names = dict.fromkeys(places)
         self._cleaned: dict[str, Column] = {}
         self._read: Callable[[str], Column] = partial(_read, frame, places)
-        self._index, self._rows = frame.index, None  # type: pd.Index, Ints | None
+        self._index = frame.index
+        self._rows: Ints | None = None  # places in the index, once rows have been taken
 
     def __len__(self) -> int:
         return self._length
@@ -102,7 +102,7 @@ class Table:
         for name, values in columns.items():
             if len(values) != len(self):
                 raise DataError(f"'{name}' has {len(values):,} values, but the data have {len(self):,} rows.")
-            own = replace(values, codes=values.codes.copy()) if isinstance(values, Factor) else None
+            own = replace(values, codes=np.array(values.codes, np.intp)) if isinstance(values, Factor) else None
             added[label(name)] = _frozen(clean(pd.Series(values, copy=False), name) if own is None else own)
         table = copy(self)
         table._names, table._cleaned, table._read = self._names | dict.fromkeys(added), added, self.column
@@ -168,7 +168,7 @@ class Table:
     def check_categories(self, factor: Factor, expr: Expr) -> None:
         """Make sure that a predictor which will be coded by level was meant as categories."""
         if misread(factor):
-            check_misread(factor, expr, self.describe(np.isnan(factor.numbers()) & (factor.codes >= 0), factor))
+            check_misread(factor, expr, self.describe(factor.text(), factor))
         check_labels(factor, expr)
 
     def as_numbers(self, value: Value, expr: Expr, role: str) -> Floats:
@@ -179,8 +179,7 @@ class Table:
                 raise FormulaError(f"{expr} must be a number to be {role}. Write a column's name without quotes.")
             return numbers.astype(np.float64, copy=False)
         numbers = value.numbers()
-        text = np.isnan(numbers) & (value.codes >= 0)
-        if text.any():
+        if np.isnan(numbers).any() and (text := value.text()).any():
             advice = repair([value.levels[code] for code in np.unique(value.codes[text])])
             raise DataError(f"'{expr}' must be numbers to be {role}, but has {self.describe(text, value)}. {advice}")
         return numbers
