@@ -28,7 +28,7 @@ class Graph(NamedTuple):
         return _accumulate(self.parent, self.child, weights, x, step=-1)
 
     def descend_in_jax(self, x: Array, weights: Array) -> Array:
-        """`descend` for a matrix x. Differentiating the loop itself would take quadratic time; its transpose does not."""
+        """`descend` for a matrix x, declared as a linear solve so that its gradient is one more sweep."""
         import jax
         import jax.numpy as jnp
 
@@ -54,6 +54,7 @@ def _accumulate(target: Ints, source: Ints, weights: Array, x: Array, step: int)
 
     # Fresh contiguous arrays of fixed types, so that the kernel is compiled once.
     total = np.array(x, dtype=float, order="C")
-    ends = (np.array(nodes[::step], dtype=np.intp) for nodes in (target, source))
-    accumulate(*ends, np.full(len(target), weights, dtype=float)[::step].copy(), total.reshape(len(total), -1))
+    target, source = (np.array(nodes[::step], dtype=np.intp) for nodes in (target, source))
+    weights = np.full(len(target), weights, dtype=float)[::step].copy()
+    accumulate(target, source, weights, total if total.ndim == 2 else total[:, None])
     return total

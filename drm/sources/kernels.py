@@ -40,9 +40,9 @@ def list_ancestors(animal: int, parents: Ints, seen: Ints, mark: int, stack: Int
 @njit(cache=True, nogil=True)
 def parents_first(parents: Ints, seen: Ints, stack: Ints, found: Ints) -> None:
     """Fill `found` with all animals, each after its parents."""
-    count = np.int64(0)
+    count = 0
     for animal in range(len(parents)):
-        count = list_ancestors(animal, parents, seen, np.int64(0), stack, found, count)
+        count = list_ancestors(animal, parents, seen, 0, stack, found, count)
 
 
 @njit(cache=True, nogil=True)
@@ -57,7 +57,7 @@ def inbreed(parents: Ints, offspring: Ints, starts: Ints, seen: Ints, stack: Int
     for sire in range(len(parents)):
         if starts[sire] == starts[sire + 1]:
             continue
-        count = own = list_ancestors(sire, parents, seen, sire, stack, found, np.int64(0))
+        count = own = list_ancestors(sire, parents, seen, sire, stack, found, 0)
         for k in range(starts[sire], starts[sire + 1]):
             count = list_ancestors(parents[offspring[k], 1], parents, seen, sire, stack, found, count)
         x[sire] = 1.0

@@ -141,4 +141,5 @@ def random_tree(tips: int, seed: int | np.random.Generator | None = None) -> Tre
         if not is_tip:
             stack += [(child, len(nodes), times[split]) for child in children[2 * split : 2 * split + 2]]
         nodes.append((parent, times[split] - born, next(names) if is_tip else ""))
-    return Tree(*zip(*nodes))
+    parents, lengths, labels = zip(*nodes)
+    return Tree(np.array(parents), np.array(lengths), labels)
