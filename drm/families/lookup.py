@@ -97,11 +97,15 @@ def _named(name: str, link: str | None, written: str) -> Family:
         if link and "link" in inspect.signature(constructor).parameters:
             return constructor(link=link)
         family = constructor()
-        own_link = vars(family).get("link") or next((each.name for each in family.links.values()), "logit")
-        if link and link != own_link:
+        if link and link != _location_link(family):
             raise FormulaError(f"The {family.name} family has no choice of link. Write '{family.name}' alone.")
         return family
     for prefix, wrapper in _PREFIXES.items():
         if name.startswith(prefix):
             return wrapper(_named(name.removeprefix(prefix), link, written))
     raise FormulaError(f"There is no family '{written}'. {_INSTEAD.get(name) or suggestion(written, CONSTRUCTORS)}")
+
+
+def _location_link(family: Family) -> str:
+    """The link that R would name for a family that has no choice of one."""
+    return getattr(family, "link", "logit") if family.categorical else family.links[family.locations[0]].name

@@ -1,4 +1,4 @@
-"""Special functions, those in JAX with first four derivatives that are closed forms.
+"""Special functions, with their first four derivatives in closed form.
 
 Automatic differentiation of a stable formula is often unstable, and its graph doubles with each order. Here each
 function is a generator of its value and derivatives, which is evaluated once, and only as far as it is needed.

@@ -8,6 +8,9 @@ mean of j. In terms of the remainders R of the exponential and delta of Stirling
 
 The terms form a bell near j = m with variance m / (1 + alpha) (Dunn and Smyth 2005). A narrow bell, or one close to
 0, is summed term by term. For any other the sum equals the integral, which a few Gauss-Hermite nodes give.
+
+The fourth derivative of a term-by-term sum has an absolute rounding error up to 5e-14 (m (1 + alpha))^2. That shows
+only for powers close to 1: it is 4e-8 at a power of 1.05, and 6e-7 at 1.02.
 """
 
 import math
@@ -25,7 +28,7 @@ from drm.families.special import divergence, require_order, stirling_derivatives
 # The partial derivatives of one function, by their orders in log m and in log alpha.
 type Partials = dict[tuple[int, int], Array]
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 
 
 def log_series(log_m: Array, log_alpha: Array) -> Array:
@@ -39,7 +42,7 @@ def _jet(order: int, log_m: Array, log_alpha: Array) -> Partials:
     require_order(order)
     m, precision = jnp.exp(log_m), 1 + jnp.exp(log_alpha)
     sd = jnp.sqrt(m / precision)
-    wide = (sd > 2) & (m * precision > 36)
+    wide = (sd > 1.6) & (m * precision > 36)
     term = partial(_term, order, log_m, log_alpha, wide)
 
     # Terms are taken relative to the largest, so that neither the sum nor its derivatives cancel.
@@ -75,7 +78,7 @@ def _term(order: int, log_m: Array, log_alpha: Array, wide: Array, at: Array, lo
     m, alpha = jnp.exp(log_m), jnp.exp(log_alpha)
     # The bell is closest to normal in (j / m)^(2/3). Under differentiation, a node keeps its ratio to m.
     spread = (m * (1 + alpha)) ** -0.5
-    log_ratio = jnp.where(wide, 1.5 * jnp.log1p(at * spread / 1.5), jnp.log(at) - log_m)
+    log_ratio = jnp.where(wide, 1.5 * jnp.log1p(at * spread / 1.5), jnp.log1p((at - m) / m))
     log_j = jnp.where(wide, log_m + log_ratio, jnp.log(at))
     log_step = jnp.where(wide, log_weight + log_m + jnp.log(spread) + log_ratio / 3, 0)
 
@@ -83,6 +86,8 @@ def _term(order: int, log_m: Array, log_alpha: Array, wide: Array, at: Array, lo
     misfits = [misfit, jnp.where(wide, misfit, m - at), *[jnp.where(wide, misfit, m)] * (order - 1)]
     counts = list(islice(stirling_derivatives(log_j), order + 1))
     shapes = list(islice(stirling_derivatives(log_j + log_alpha), order + 1))
+    # Otherwise XLA recomputes these for every partial derivative, which takes three times as long.
+    counts, shapes, misfits = jax.lax.optimization_barrier((counts, shapes, misfits))
     g = {}
     for a, b in _orders(order):
         gammas = shapes[a + b] + (0 if b else counts[a])
