@@ -24,7 +24,8 @@ def read_trees(source: Any) -> list[Tree]:
     if isinstance(source, Tree):
         return [source]
     if isinstance(source, str | os.PathLike):
-        return read_trees(_parse(_text(source)))
+        text = _text(source)
+        return read_trees(_parse(text) if text.strip() else [])
     if hasattr(source, "seed_node"):
         return [_flatten(source.seed_node, _dendropy_node)]
     if hasattr(getattr(source, "root", None), "clades"):

@@ -108,9 +108,10 @@ def test_faulty_trees(source, message):
         read_tree(source)
 
 
-def test_a_file_that_is_not_utf8(tmp_path):
-    (tmp_path / "tree").write_bytes(PLAIN.encode("latin-1"))
-    with pytest.raises(DataError, match="UTF-8"):
+@pytest.mark.parametrize(("content", "message"), [(PLAIN.encode("latin-1"), "UTF-8"), (b"\n", "no tree")])
+def test_faulty_files(content, message, tmp_path):
+    (tmp_path / "tree").write_bytes(content)
+    with pytest.raises(DataError, match=message):
         read_tree(tmp_path / "tree")
 
 
