@@ -66,6 +66,11 @@ def _parse(text: str) -> Any:
             extract_comment_metadata=False,
         )
     except dendropy.utility.error.DataParseError as error:
+        if repeated := error.message.partition("Duplicate taxon labels: ")[2]:
+            raise DataError(
+                f"The tip '{repeated}' is repeated in the tree at line {error.line_num}. Remove or rename the repeat; "
+                "tips that are named by numbers need a TAXA block in a Nexus file."
+            ) from None
         place = f" at line {error.line_num}, column {error.col_num}" if error.line_num else ""
         raise DataError(
             f"The tree cannot be read{place}: {error.message.rstrip('.')}. "

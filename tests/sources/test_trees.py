@@ -94,7 +94,7 @@ def test_several_trees_are_never_cut_to_the_first():
         ("((a:1,b:1),c:2);", "ancestor of 'a', 'b' has no length"),
         ("((a,b),c);", "no branch lengths"),
         ("((a:1,b:1):1,a:2);", "repeated.*'a'"),
-        ("#NEXUS\nbegin trees; tree t = ((a:1,b:1):1,a:2); end;", r"\ba\b"),
+        ("#NEXUS\nbegin trees; tree t = ((a:1,b:1):1,a:2); end;", "'a' is repeated"),
         ("((a:1,:1):1,c:2);", "Tip 2.*after 'a'"),
         ("((a:1,b:x):1,c:2);", "line 1"),
         ("((a b:1,d:1):1,c:2);", "single quotes"),
