@@ -1,0 +1,1 @@
+"""The parts of a linear predictor: fixed regressions, and random blocks with their covariances."""

@@ -1,0 +1,263 @@
+"""The Laplace marginal likelihood, with its exact gradient and Hessian.
+
+With the joint log density J(u, theta) = sum l_i - u'Qu / 2 + log|Q| / 2, its mode u and H = -d2 J / du2 there,
+
+    f(theta) = J - log|H| / 2.
+
+The mode is held in place by a multiplier v = H^-1 d(J - log|H| / 2) / du. Then the Lagrangian
+phi = J + v' dJ/du - tr(S H) / 2, at a fixed S = H^-1, is a sum over rows, and with U = du / d theta and Z = [I; U],
+
+    df / d theta = d phi / d theta,      d2 f / d theta2 = Z' phi'' Z + tr(S dH_a S dH_b) / 2.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import linalg
+
+from drm.arrays import Floats
+from drm.derivatives import Derivatives
+from drm.description import Description
+from drm.effects.block import Block
+from drm.laplace import rows
+from drm.laplace.layout import Layout, Part
+from drm.laplace.multipliers import MultipliersAt
+from drm.sparse import Factor
+
+EXACT = 1e-16  # a squared distance from the mode, in posterior SDs, that rounding hides
+
+
+class Penalty(Protocol):
+    """A log prior for the working parameters."""
+
+    def value(self, theta: Floats) -> float: ...
+
+    def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The gradient and the Hessian."""
+
+    def is_blind_to_rotation(self, block: Block) -> bool:
+        """Whether the prior, like the likelihood, is the same however the block's factors are turned."""
+
+
+class Joint(NamedTuple):
+    """J and its derivatives in u, less log|Q| / 2."""
+
+    u: Floats
+    value: float
+    score: Floats
+    curvature: Floats  # the entries of H
+    tables: list[Floats]
+
+
+@dataclass
+class Point:
+    """The marginal at one theta. `Marginal.differentiate` fills in the derivatives."""
+
+    theta: Floats
+    multipliers: MultipliersAt
+    precision: Floats  # Q, on the pattern of H
+    joint: Joint
+    factor: Factor
+    loglik: float
+    value: float  # with the log prior, if any
+    gradient: Floats | None = None
+    hessian: Floats | None = None
+    sensitivity: Floats | None = None  # U
+
+    @property
+    def u(self) -> Floats:
+        return self.joint.u
+
+
+class Marginal:
+    """f(theta) for one description. It holds work arrays, so each thread needs its own."""
+
+    def __init__(
+        self, description: Description, integrated: Collection[str] = (), penalty: Penalty | None = None
+    ) -> None:
+        self.description, self.penalty = description, penalty
+        self.layout = layout = Layout(description, integrated)
+        self.pattern, self.size = layout.pattern, layout.outer.size
+        self.densities = [row_density(part, description.weights) for part in layout.parts]
+        self.quadratic = description.is_gaussian and all(
+            set(integrated) & set(r.family.dpars) <= set(r.family.gaussian_in) for r in description.responses
+        )
+        self.shaped = [field for field in description.fields if field.shape]
+        turning = [block for block in description.blocks if block.low_rank]
+        self._turning = [block for block in turning if not penalty or penalty.is_blind_to_rotation(block)]
+        self._precision = np.zeros(len(self.pattern.rows))
+        # A flat prior is flat in the coefficients that the user reads, and lacks the normal's constant.
+        self._constant = sum(np.linalg.slogdet(p.basis)[1] for p in layout.flat.parameters.values())
+        self._constant += layout.flat.size * np.log(2 * np.pi) / 2
+        for field in description.fields:
+            if not field.shape:
+                values, logdet = field.source.precision(0.0)
+                self._precision[layout.priors[field.name]] = values[:, None]
+                self._constant += field.factor.rank * logdet / 2
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        """Roughly how many gradients an exact Hessian costs, from counts of operations in nanoseconds."""
+        pattern, p = self.pattern, self.size
+        entries = sum(part.rows.z.size for part in self.layout.parts)
+        pairs = sum(len(part.rows.z) * part.rows.widest**2 for part in self.layout.parts)
+        gradient = 2e5 + 40 * entries + 5 * pairs + 2 * pattern.cost + p**3 / 50
+        products = p * (2 * pattern.dense**3 + 2 * p * (pattern.storage + pattern.size)) / 30
+        memory = 3 * p * (pattern.storage + len(pattern.rows) + 3 * pattern.size)
+        sweeps = p * (pattern.cost - pattern.dense**3 / 30 + (0 if self.quadratic else pairs)) / 2
+        return 1 + (40 * entries + products + memory + sweeps + p**3 / 10) / gradient
+
+    def blind_directions(self, theta: Floats) -> Floats:
+        """The rotations of latent factors, which leave f as it is."""
+        outer = self.layout.outer
+        values = outer.values(theta) if self._turning else {}
+        moves = [move for block in self._turning for move in block.symmetries(values)]
+        if not moves:
+            return np.empty((self.size, 0))
+        return linalg.orth(np.column_stack([outer.direction(move) for move in moves]), rcond=1e-8)
+
+    def prior(self, theta: Floats) -> tuple[Floats, float]:
+        """Q, and the terms of J that are free of u."""
+        precision, constant = self._precision.copy() if self.shaped else self._precision, self._constant
+        for field in self.shaped:
+            values, logdet = field.source.precision(theta[self._shape_place(field.shape)])
+            precision[self.layout.priors[field.name]] = values[:, None]
+            constant += field.factor.rank * logdet / 2
+        return precision, constant
+
+    def tables(self, multipliers: MultipliersAt, u: Floats, order: int) -> list[Floats]:
+        """Each part's log densities and their derivatives."""
+        for part, density in zip(self.layout.parts, self.densities):
+            rows.predict(part.rows, multipliers.values, u, density.chunks)
+        return [density(order) for density in self.densities]
+
+    def joint(self, multipliers: MultipliersAt, precision: Floats, u: Floats) -> Joint:
+        score, curvature = -self.pattern.multiply(precision, u), precision.copy()
+        tables = self.tables(multipliers, u, 2)
+        value = u @ score / 2 + sum(table[:, 0].sum() for table in tables)
+        for part, table in zip(self.layout.parts, tables):
+            rows.assemble(part.rows, multipliers.values, table, score, curvature)
+        return Joint(u, value, score, curvature, tables)
+
+    @np.errstate(all="ignore")
+    def at(self, theta: Floats, u: Floats | None = None, accuracy: float = EXACT) -> Point | None:
+        """f(theta), seeking the mode from `u`; None where there is no finite mode."""
+        multipliers, (precision, constant) = self.layout.multipliers.at(theta), self.prior(theta)
+        mode = self._mode(multipliers, precision, np.zeros(self.layout.size) if u is None else u, accuracy)
+        if mode is None:
+            return None
+        joint, factor = mode
+        loglik = float(joint.value + constant - factor.logdet / 2)
+        value = loglik + self.penalty.value(theta) if self.penalty else loglik
+        return Point(theta, multipliers, precision, joint, factor, loglik, value) if np.isfinite(value) else None
+
+    def _mode(
+        self, multipliers: MultipliersAt, precision: Floats, u: Floats, accuracy: float
+    ) -> tuple[Joint, Factor] | None:
+        """Newton's method. Steps are damped where H is indefinite, but the H that is returned never is."""
+        joint, decrement = self.joint(multipliers, precision, u), np.inf
+        for _ in range(200):
+            if not np.isfinite(joint.value):
+                return None
+            proper = self.pattern.factor(joint.curvature)
+            if proper and decrement < np.sqrt(accuracy):  # the last step squared the error
+                return joint, proper
+            factor = proper or self._damped(joint.curvature)
+            if factor is None:
+                return None
+            step = factor.solve(joint.score)
+            decrement = step @ joint.score
+            if decrement < accuracy:
+                return (joint, proper) if proper else None
+            for length in 0.3 ** np.arange(25):
+                trial = self.joint(multipliers, precision, joint.u + length * step)
+                if proper and self.quadratic:
+                    return trial, proper
+                if trial.value > joint.value + 1e-3 * length * decrement or (proper and decrement < 1e-4):
+                    break
+            else:
+                return None
+            joint, decrement = trial, decrement if proper and length == 1 else np.inf
+        return None
+
+    def _damped(self, curvature: Floats) -> Factor | None:
+        diagonal = np.where(self.pattern.rows == self.pattern.columns, np.abs(curvature) + 1, 0)
+        factors = (self.pattern.factor(curvature + 2 * damping * diagonal) for damping in 4.0 ** np.arange(-3, 12))
+        return next(filter(None, factors), None)
+
+    @np.errstate(all="ignore")
+    def differentiate(self, point: Point, hessian: bool = True) -> None:
+        layout, pattern, u, multipliers = self.layout, self.pattern, point.u, point.multipliers
+        lam, p = multipliers.values, self.size if hessian else 0
+        tables = self.tables(multipliers, u, 4) if layout.size else point.joint.tables
+        inverse, score = point.factor.inverse(), point.joint.score.copy()
+        for part, table in zip(layout.parts, tables):
+            rows.tilt(part.rows, lam, table, inverse, score)
+        v = point.factor.solve(score)
+
+        shapes = len(lam), (p, p), (len(u), p), len(inverse), (len(u), p), (len(inverse), p)
+        sums = rows.Sums(*map(np.zeros, shapes))
+        for part, table in zip(layout.parts, tables):
+            rows.differentiate(
+                part.rows, lam, layout.multipliers.touched, multipliers.jacobian, table, u, v, inverse, sums
+            )
+        gradient = multipliers.gradient(sums.multipliers)
+        self._differentiate_sources(point.theta, u, v, inverse, gradient, sums)
+        prior_slope, prior_curvature = self.penalty.slopes(point.theta) if self.penalty else (0.0, 0.0)
+        point.gradient = gradient + prior_slope
+        if not hessian:
+            return
+
+        shift = point.sensitivity = point.factor.solve(sums.pull)
+        moving = np.empty((len(u), 0)) if self.quadratic else shift
+        for part, table in zip(layout.parts, tables):
+            rows.follow_mode(part.rows, lam, table, moving, sums.change)
+        half = sums.outer + shift.T @ (sums.mixed + pattern.multiply(sums.inner - point.precision, shift) / 2)
+        active = np.flatnonzero(sums.change.any(axis=0))
+        half[active[:, None], active] += point.factor.curvature(sums.change.take(active, axis=1)) / 4
+        point.hessian = half + half.T + prior_curvature
+        multipliers.add_curvature(sums.multipliers, point.hessian)
+
+    def _differentiate_sources(
+        self, theta: Floats, u: Floats, v: Floats, inverse: Floats, gradient: Floats, sums: rows.Sums
+    ) -> None:
+        """Add the part of phi in which a source's shape acts: (log|Q| - u'Qu - 2 v'Qu - tr(S Q)) / 2."""
+        for field in self.shaped:
+            at, places = self._shape_place(field.shape), self.layout.priors[field.name]
+            i, j = self.pattern.rows[places], self.pattern.columns[places]
+            moments = ((u[i] * u[j] + u[i] * v[j] + v[i] * u[j] + inverse[places]) * np.where(i == j, 1, 2)).sum(1)
+            first, second = field.source.slopes(theta[at])
+            gradient[at] += (field.factor.rank * first.logdet - first.values @ moments) / 2
+            if len(sums.outer):
+                change = np.zeros(len(inverse))
+                change[places] = first.values[:, None]
+                sums.outer[at, at] += (field.factor.rank * second.logdet - second.values @ moments) / 4
+                sums.mixed[:, at] -= self.pattern.multiply(change, u + v)
+                sums.pull[:, at] -= self.pattern.multiply(change, u)
+                sums.change[:, at] += change
+
+    def _shape_place(self, shape: object) -> int:
+        return self.layout.outer.slices[shape.name].start  # type: ignore[attr-defined]
+
+
+def row_density(part: Part, weights: Floats) -> Derivatives:
+    """The derivatives of a part's density, in the order of its runs."""
+    kernel = part.responses[0].family.kernel
+    columns = [response.family.prepare(response.y) for response in part.responses]
+    sizes = [len(response.rows) for response in part.responses]
+    data = {
+        name: np.concatenate([np.broadcast_to(own[name], size) for own, size in zip(columns, sizes)])[part.order]
+        for name in columns[0]
+    }
+    own_weights = weights[np.concatenate([response.rows for response in part.responses])][part.order]
+    return Derivatives(
+        lambda eta, y: kernel.log_density(y, dict(zip(kernel.predictors, eta))),
+        repr(kernel),
+        kernel.builtin,
+        len(kernel.predictors),
+        data,
+        own_weights,
+    )

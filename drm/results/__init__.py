@@ -1,0 +1,1 @@
+"""What a fit offers: tables, predictions, intervals, checks and ArviZ."""
