@@ -52,14 +52,14 @@ class Layout:
             self.nodes[field.name] = np.arange(first, self.size).reshape(-1, field.factor.rank)
 
         self.multipliers = Multipliers(self.outer)
-        self.entries = [*self._fixed(), *self._cutpoints()]
-        self.entries += [entries for block in description.blocks for entries in self._random(block)]
+        entries = [*self._fixed(), *self._cutpoints()]
+        entries += [own for block in description.blocks for own in self._random(block)]
         self.multipliers.finish()
 
         sharing: dict[object, list[Response]] = {}
         for response in description.responses:
             sharing.setdefault((response.family.kernel, response.family.predictors), []).append(response)
-        parts = [self._part(tuple(responses)) for responses in sharing.values()]
+        parts = [self._part(tuple(responses), entries) for responses in sharing.values()]
 
         priors = [self._prior_cells(field) for field in description.fields]
         cells = [np.arange(self.flat.size) * (self.size + 1), *priors, *(part.rows.pairs for part in parts)]
@@ -144,10 +144,10 @@ class Layout:
             for slot in range(incidence.member.shape[1]):
                 yield entries(incidence, slot)
 
-    def _part(self, responses: tuple[Response, ...]) -> Part:
+    def _part(self, responses: tuple[Response, ...], every: list[Entries]) -> Part:
         description, names = self.description, responses[0].family.predictors
         rows = np.concatenate([response.rows for response in responses])
-        own = [entries for entries in self.entries if entries.predictor in names]
+        own = [entries for entries in every if entries.predictor in names]
         predictor = np.array([names.index(e.predictor) for e in own for _ in range(e.z.shape[1])], np.int64)
 
         def table(name: str, dtype: type, rows: Ints) -> np.ndarray:

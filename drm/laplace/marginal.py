@@ -10,18 +10,20 @@ phi = J + v' dJ/du - tr(S H) / 2, at a fixed S = H^-1, is a sum over rows, and w
     df / d theta = d phi / d theta,      d2 f / d theta2 = Z' phi'' Z + tr(S dH_a S dH_b) / 2.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
 
-from drm.arrays import Floats
+from drm.arrays import Array, Floats
 from drm.derivatives import Derivatives
-from drm.description import Description
+from drm.description import Description, Response
 from drm.effects.block import Block
+from drm.families import Family
 from drm.laplace import rows
 from drm.laplace.layout import Layout, Part
 from drm.laplace.multipliers import MultipliersAt
@@ -78,9 +80,10 @@ class Marginal:
     def __init__(
         self, description: Description, integrated: Collection[str] = (), penalty: Penalty | None = None
     ) -> None:
-        self.description, self.penalty = description, penalty
+        self.description, self.integrated, self.penalty = description, integrated, penalty
         self.layout = layout = Layout(description, integrated)
         self.pattern, self.size = layout.pattern, layout.outer.size
+        self._parts = layout.parts
         self.densities = [row_density(part, description.weights) for part in layout.parts]
         self.quadratic = description.is_gaussian and all(
             set(integrated) & set(r.family.dpars) <= set(r.family.gaussian_in) for r in description.responses
@@ -97,6 +100,17 @@ class Marginal:
                 values, logdet = field.source.precision(0.0)
                 self._precision[layout.priors[field.name]] = values[:, None]
                 self._constant += field.factor.rank * logdet / 2
+
+    def with_responses(self, responses: Sequence[Response]) -> "Marginal":
+        """The marginal of the same model for other responses, such as simulated ones, without laying it out again."""
+        description = replace(self.description, responses=tuple(responses))
+        if any(response.cutpoints for response in responses):  # which cutpoints a row meets depends on its response
+            return Marginal(description, self.integrated, self.penalty)
+        other, new = copy(self), dict(zip(self.description.responses, responses))
+        parts = (part._replace(responses=tuple(new[old] for old in part.responses)) for part in self._parts)
+        other.description, other._parts = description, list(parts)
+        other.densities = [row_density(part, description.weights) for part in other._parts]
+        return other
 
     @cached_property
     def hessian_cost(self) -> float:
@@ -254,10 +268,14 @@ def row_density(part: Part, weights: Floats) -> Derivatives:
     }
     own_weights = weights[np.concatenate([response.rows for response in part.responses])][part.order]
     return Derivatives(
-        lambda eta, y: kernel.log_density(y, dict(zip(kernel.predictors, eta))),
+        partial(_log_density, kernel),
         repr(kernel),
         kernel.builtin,
         len(kernel.predictors),
         data,
         own_weights,
     )
+
+
+def _log_density(family: Family, eta: Sequence[Array], y: Mapping[str, Array]) -> Array:
+    return family.log_density(y, dict(zip(family.predictors, eta)))
