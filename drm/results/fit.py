@@ -1,13 +1,15 @@
 """One class for the result of every method."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from drm.estimates import Estimates
+from drm.estimates import Draws, Estimates
 from drm.results import tables
+from drm.results.report import Section
 
 
 class Fit:
@@ -32,3 +34,15 @@ class Fit:
 
     def corpairs(self, level: str | None = None, prob: float = 0.95) -> pd.DataFrame:
         return tables.corpairs(self.estimates, prob)
+
+    @cached_property
+    def idata(self) -> Any:
+        from drm.results.idata import to_idata
+
+        return to_idata(self)
+
+    def posterior_variables(self, draws: Draws) -> dict[str, Any]:
+        return {}
+
+    def extra_sections(self) -> list[Section]:
+        return []

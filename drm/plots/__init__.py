@@ -1,0 +1,1 @@
+"""Figures of a fit, in Matplotlib, which is imported on first use."""
