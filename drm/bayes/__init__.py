@@ -1,0 +1,1 @@
+"""Priors, the NumPyro model function, and NUTS."""
