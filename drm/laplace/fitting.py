@@ -1,6 +1,5 @@
 """Fit a description by ML, REML or MAP: climb from each start, and keep the distinct maxima."""
 
-
 import numpy as np
 
 from drm.description import Description

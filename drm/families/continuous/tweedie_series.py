@@ -29,6 +29,7 @@ from drm.families.special import divergence, require_order, stirling_derivatives
 type Partials = dict[tuple[int, int], Array]
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+_RULE = _NODES, np.log(_WEIGHTS) + _NODES**2 / 2
 
 
 def log_series(log_m: Array, log_alpha: Array) -> Array:
@@ -55,7 +56,7 @@ def _jet(order: int, log_m: Array, log_alpha: Array) -> Partials:
 
     def add(state: tuple[Array, Partials]) -> tuple[Array, Partials]:
         i, total = state
-        node, log_weight = jnp.asarray([_NODES, np.log(_WEIGHTS) + _NODES**2 / 2])[:, jnp.minimum(i, len(_NODES) - 1)]
+        node, log_weight = (jnp.where(i == np.arange(len(_NODES)), column, 0.0).sum() for column in _RULE)
         g = term(jnp.where(wide, node, first + i), log_weight)
         terms = _exp({key: g[key] - peak[key] for key in g})
         return i + 1, {key: total[key] + jnp.where(i < count, terms[key], 0) for key in total}
@@ -86,8 +87,6 @@ def _term(order: int, log_m: Array, log_alpha: Array, wide: Array, at: Array, lo
     misfits = [misfit, jnp.where(wide, misfit, m - at), *[jnp.where(wide, misfit, m)] * (order - 1)]
     counts = list(islice(stirling_derivatives(log_j), order + 1))
     shapes = list(islice(stirling_derivatives(log_j + log_alpha), order + 1))
-    # Otherwise XLA recomputes these for every partial derivative, which takes three times as long.
-    counts, shapes, misfits = jax.lax.optimization_barrier((counts, shapes, misfits))
     g = {}
     for a, b in _orders(order):
         gammas = shapes[a + b] + (0 if b else counts[a])
