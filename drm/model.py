@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar
 
+from drm.bayes.priors import Prior
 from drm.description import Description
 from drm.errors import FitWarning, suggestion
 from drm.formula import Table
@@ -69,6 +71,8 @@ class Model:
         self.env = caller_objects(self.formulas.names, env)
         self.data = Table(data, self.env)
         self.description = self._describe()
+        if self.priors:
+            self.penalty = Prior(self.description, self.priors)  # so that a wrong name is refused at once
 
     def _describe(self) -> Description:
         return describe(self.formulas, self.data, self.family, self.weights)
@@ -87,10 +91,10 @@ class Model:
         """New data as the rows that the description's codings read."""
         return newdata
 
-    @property
-    def penalty(self) -> Any:
-        """The log prior that MAP adds to the marginal likelihood."""
-        raise NotImplementedError
+    @cached_property
+    def penalty(self) -> Prior:
+        """The prior of all the parameters, whose log MAP adds to the marginal likelihood."""
+        return Prior(self.description, self.priors)
 
     def fit(self, method: str | None = None, **options: Any) -> Fit:
         """Fit by "ml", "reml", "map" or "nuts".
@@ -103,6 +107,8 @@ class Model:
         _check_options(method, options)
         if isinstance(options.get("start"), Fit):
             options["start"] = options["start"].estimates
+        if method == "map" and options.get("start") is None and self.penalty.start:
+            options["start"] = self.penalty.start
         best, *others = fit_laplace(self.description, method, self.penalty if method == "map" else None, **options)
         for problem in best.problems:
             _warn(problem)
