@@ -1,4 +1,4 @@
-"""Machine code for a program, which takes a chunk of rows at a time in vector registers. Numba compiles and keeps it."""
+"""Machine code for a program, with a row in each lane of a vector. Numba compiles and keeps it."""
 
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -11,15 +11,15 @@ from numba.extending import intrinsic
 from drm.arrays import Floats
 from drm.derivatives.program import COMPARISONS, LIBRARY, Program
 from drm.kernels import kernel
+from drm.lanes import LANES, any_lane, gathered, scattered
 
-LANES = 8
 _NUMBER, _INDEX = ir.DoubleType(), ir.IntType(64)
 _VECTOR = ir.VectorType(_NUMBER, LANES)
 _RELATIONS = dict(zip(COMPARISONS, ("<", "<=", ">", ">=", "==", "!=")))
 
 
 def compiled(name: str, lasting: bool, trace: Callable[[], tuple[Program, Sequence[int]]]) -> Callable[..., None]:
-    """A function from chunks (chunks, inputs, LANES) to a table (rows, outputs). `trace` runs only if Numba's cache
+    """A function from chunks (chunks, inputs, LANES) to a table (chunks, outputs, LANES). `trace` runs only if Numba's cache
     has nothing under this name."""
 
     @intrinsic
@@ -32,7 +32,7 @@ def compiled(name: str, lasting: bool, trace: Callable[[], tuple[Program, Sequen
         return types.void(chunk, rows), generate
 
     # Numba's cache tells functions apart by their names and closures, and a closure would differ in each process.
-    function = FunctionType(_over_chunks.__code__, {"__name__": __name__, "_evaluate": evaluate, "LANES": LANES})
+    function = FunctionType(_over_chunks.__code__, {"__name__": __name__, "_evaluate": evaluate})
     function.__qualname__ = name
     return kernel(function, cache=lasting)
 
@@ -42,7 +42,7 @@ _evaluate: Any
 
 def _over_chunks(chunks: Floats, table: Floats) -> None:
     for at in range(len(chunks)):
-        _evaluate(chunks[at], table[at * LANES :])  # noqa: F821
+        _evaluate(chunks[at], table[at])  # noqa: F821
 
 
 class _Writer:
@@ -61,10 +61,11 @@ class _Writer:
                 waiting.append(number)  # it belongs inside the next loop
             else:
                 self._step(number)
-        for lane in range(LANES):
-            for column, number in enumerate(outputs):
-                place = self.builder.gep(self.rows, [_INDEX(lane * len(outputs) + column)])
-                self.builder.store(self.builder.extract_element(self.values[number], _INDEX(lane)), place)
+        for column, number in enumerate(outputs):
+            self.builder.store(self.values[number], self._place(self.rows, column), align=8)
+
+    def _place(self, chunk: ir.Value, column: int) -> ir.Value:
+        return self.builder.gep(self.builder.bitcast(chunk, _VECTOR.as_pointer()), [_INDEX(column)])
 
     def _step(self, number: int) -> None:
         operation, arguments, detail = self.steps[number]
@@ -76,8 +77,7 @@ class _Writer:
             case "constant":
                 return _VECTOR([detail] * LANES)
             case "input":
-                place = builder.gep(self.chunk, [_INDEX(int(detail) * LANES)])
-                return builder.load(builder.bitcast(place, _VECTOR.as_pointer()), align=8)
+                return builder.load(self._place(self.chunk, int(detail)), align=8)
             case "last":
                 return self.values[int(detail)]
             case "add" | "sub" | "mul" | "div" | "neg":
@@ -91,14 +91,10 @@ class _Writer:
             compare = builder.fcmp_unordered if operation == "ne" else builder.fcmp_ordered
             return builder.select(compare(_RELATIONS[operation], *x), _VECTOR([1.0] * LANES), _VECTOR([0.0] * LANES))
         if operation in LIBRARY:
-            result = _VECTOR(ir.Undefined)
-            for lane in map(_INDEX, range(LANES)):
-                value = self._call(operation, [builder.extract_element(a, lane) for a in x])
-                result = builder.insert_element(result, value, lane)
-            return result
+            return gathered(builder, [self._call(operation, each) for each in zip(*(scattered(builder, a) for a in x))])
         return self._call(f"llvm.{'fabs' if operation == 'abs' else operation}.v{LANES}f64", x)
 
-    def _call(self, name: str, x: list[ir.Value]) -> ir.Value:
+    def _call(self, name: str, x: Sequence[ir.Value]) -> ir.Value:
         kind = ir.FunctionType(x[0].type, [a.type for a in x])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), x)
 
@@ -121,6 +117,5 @@ class _Writer:
         going = self._true(self.values[condition])
         for number, new in zip(carried, following):
             self.values[number].add_incoming(builder.select(going, self.values[new], self.values[number]), body)
-        lanes = ir.IntType(LANES)
-        builder.cbranch(builder.icmp_unsigned("!=", builder.bitcast(going, lanes), lanes(0)), body, after)
+        builder.cbranch(any_lane(builder, going), body, after)
         builder.position_at_end(after)

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array, Floats, Ints
-from drm.derivatives.native import LANES, compiled
+from drm.derivatives.native import compiled
 from drm.derivatives.program import Program, Step, Unsupported
+from drm.lanes import LANES
 
 type Density = Callable[[Sequence[Array], Mapping[str, Array]], Array]  # of the predictors and the row's data
 
@@ -59,15 +60,16 @@ class Derivatives:
             self.chunks[:, at] = whole.reshape(-1, LANES)
 
     def at(self, eta: Floats, order: int) -> Floats:
-        """The derivatives at `eta`, which is predictors by rows."""
+        """Rows by derivatives up to `order`, at `eta`, which is predictors by rows."""
         self._write(0, list(eta))
-        return self(order)
+        table = self(order)
+        return table.swapaxes(1, 2).reshape(-1, table.shape[1])[: self.rows]
 
     def __call__(self, order: int) -> Floats:
-        """Rows by derivatives up to `order`, at the predictors now in `chunks`."""
-        table = np.empty((len(self.chunks) * LANES, comb(self.predictors + order, order)))
+        """Chunks by derivatives by lanes, at the predictors now in `chunks`."""
+        table = np.empty((len(self.chunks), comb(self.predictors + order, order), LANES))
         (_functions.get(f"{self.key} {order}") or self._compile(order, table))(self.chunks, table)
-        return table[: self.rows]
+        return table
 
     def _compile(self, order: int, table: Floats) -> Callable[[Floats, Floats], None]:
         key, row = f"{self.key} {order}", partial(_nest, self.density, self.predictors, self.names, order)
@@ -120,10 +122,11 @@ def _unrolled(row: Callable[..., list[Array]], columns: int, predictors: int) ->
 def _by_xla(nest: Callable[..., list[Array]], predictors: int, chunks: Floats, table: Floats) -> None:
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]), jax.debug_nans(False):
         for start in range(0, len(chunks), BATCH):
-            rows = table[start * LANES : (start + BATCH) * LANES]
+            chunk = table[start : start + BATCH]
             batch = chunks.take(range(start, start + BATCH), axis=0, mode="clip")
             results = nest(list(batch.swapaxes(0, 1).reshape(-1, BATCH * LANES)))
-            rows[:] = _distinct([np.asarray(result) for result in results], predictors)[: len(rows)]
+            rows = _distinct([np.asarray(result) for result in results], predictors)
+            chunk[:] = rows.reshape(BATCH, LANES, -1).swapaxes(1, 2)[: len(chunk)]
 
 
 @cache

@@ -30,6 +30,7 @@ from drm.laplace.multipliers import MultipliersAt
 from drm.sparse import Factor
 
 EXACT = 1e-16  # a squared distance from the mode, in posterior SDs, that rounding hides
+_SHORTER = 0.3 ** np.arange(25)
 
 
 class Penalty(Protocol):
@@ -117,12 +118,12 @@ class Marginal:
         """Roughly how many gradients an exact Hessian costs, from counts of operations in nanoseconds."""
         pattern, p = self.pattern, self.size
         entries = sum(part.rows.z.size for part in self.layout.parts)
-        pairs = sum(len(part.rows.z) * part.rows.widest**2 for part in self.layout.parts)
-        gradient = 2e5 + 40 * entries + 5 * pairs + 2 * pattern.cost + p**3 / 50
+        pairs = sum(part.bundles.row.size * part.rows.nodes.shape[1] ** 2 for part in self.layout.parts)
+        gradient = 2e5 + 15 * entries + pairs + 2 * pattern.cost + p**3 / 50
         products = p * (2 * pattern.dense**3 + 2 * p * (pattern.storage + pattern.size)) / 30
         memory = 3 * p * (pattern.storage + len(pattern.rows) + 3 * pattern.size)
-        sweeps = p * (pattern.cost - pattern.dense**3 / 30 + (0 if self.quadratic else pairs)) / 2
-        return 1 + (40 * entries + products + memory + sweeps + p**3 / 10) / gradient
+        sweeps = p * (pattern.cost - pattern.dense**3 / 30) / 2
+        return 1 + (10 * entries + products + memory + sweeps + p**3 / 10) / gradient
 
     def blind_directions(self, theta: Floats) -> Floats:
         """The rotations of latent factors, which leave f as it is."""
@@ -186,7 +187,9 @@ class Marginal:
             decrement = step @ joint.score
             if decrement < accuracy:
                 return (joint, proper) if proper else None
-            for length in 0.3 ** np.arange(25):
+            if proper and self.quadratic and decrement < 1e3:  # the step is exact, and so is the gain that it promises
+                return Joint(joint.u + step, joint.value + decrement / 2, 0 * step, joint.curvature, []), proper
+            for length in _SHORTER:
                 trial = self.joint(multipliers, precision, joint.u + length * step)
                 if proper and self.quadratic:
                     return trial, proper
@@ -208,16 +211,19 @@ class Marginal:
         lam, p = multipliers.values, self.size if hessian else 0
         tables = self.tables(multipliers, u, 4) if layout.size else point.joint.tables
         inverse, score = point.factor.inverse(), point.joint.score.copy()
-        for part, table in zip(layout.parts, tables):
+        for part, table in zip(layout.parts, () if self.quadratic else tables):
             rows.tilt(part.rows, lam, table, inverse, score)
         v = point.factor.solve(score)
 
         shapes = len(lam), (p, p), (len(u), p), len(inverse), (len(u), p), (len(inverse), p)
         sums = rows.Sums(*map(np.zeros, shapes))
-        for part, table in zip(layout.parts, tables):
-            rows.differentiate(
-                part.rows, lam, layout.multipliers.touched, multipliers.jacobian, table, u, v, inverse, sums
-            )
+        bends = [
+            np.zeros((len(r.nodes) if p and not self.quadratic else 0, r.nodes.shape[1], r.pairs.shape[1]))
+            for r in (part.rows for part in layout.parts)
+        ]
+        for part, table, bend in zip(layout.parts, tables, bends):
+            touched = layout.multipliers.touched
+            rows.differentiate(part.rows, lam, touched, multipliers.jacobian, table, u, v, inverse, sums, bend)
         gradient = multipliers.gradient(sums.multipliers)
         self._differentiate_sources(point.theta, u, v, inverse, gradient, sums)
         prior_slope, prior_curvature = self.penalty.slopes(point.theta) if self.penalty else (0.0, 0.0)
@@ -226,9 +232,8 @@ class Marginal:
             return
 
         shift = point.sensitivity = point.factor.solve(sums.pull)
-        moving = np.empty((len(u), 0)) if self.quadratic else shift
-        for part, table in zip(layout.parts, tables):
-            rows.follow_mode(part.rows, lam, table, moving, sums.change)
+        for part, bend in zip(layout.parts, bends):
+            rows.follow_mode(part.rows.nodes, part.rows.pairs, bend, shift, sums.change)
         half = sums.outer + shift.T @ (sums.mixed + pattern.multiply(sums.inner - point.precision, shift) / 2)
         active = np.flatnonzero(sums.change.any(axis=0))
         half[active[:, None], active] += point.factor.curvature(sums.change.take(active, axis=1)) / 4
@@ -258,15 +263,17 @@ class Marginal:
 
 
 def row_density(part: Part, weights: Floats) -> Derivatives:
-    """The derivatives of a part's density, in the order of its runs."""
-    kernel = part.responses[0].family.kernel
+    """The derivatives of a part's density, in the order of its bundles."""
+    kernel, order = part.responses[0].family.kernel, part.bundles.row.ravel()
     columns = [response.family.prepare(response.y) for response in part.responses]
     sizes = [len(response.rows) for response in part.responses]
     data = {
-        name: np.concatenate([np.broadcast_to(own[name], size) for own, size in zip(columns, sizes)])[part.order]
+        name: np.concatenate([np.broadcast_to(own[name], size) for own, size in zip(columns, sizes)])[order]
         for name in columns[0]
     }
-    own_weights = weights[np.concatenate([response.rows for response in part.responses])][part.order]
+    own_weights = (
+        weights[np.concatenate([response.rows for response in part.responses])][order] * part.bundles.real.ravel()
+    )
     return Derivatives(
         partial(_log_density, kernel),
         repr(kernel),

@@ -77,7 +77,17 @@ class Multipliers:
         self.origin, self.constant = np.concatenate(origins), np.concatenate(constants)
         self.index, self.weight = stack_padded(indices, -1), stack_padded(weights, 0.0)
         self.product = stack_padded(products, -1)
-        self.touched = self.index[self.product].reshape(self.size, -1)  # the thetas in each lambda, or -1
+        # The distinct thetas in each lambda, padded with 0, and where each mention of one adds to the Jacobian.
+        mentions = self.index[self.product].reshape(self.size, -1)
+        order, every = np.argsort(-mentions, axis=1), np.arange(self.size)[:, None]
+        falling = mentions[every, order]
+        fresh = falling >= 0
+        fresh[:, 1:] &= falling[:, 1:] != falling[:, :-1]
+        self.width, column = fresh.sum(axis=1), np.maximum(np.cumsum(fresh, axis=1) - 1, 0)
+        self.touched = np.zeros((self.size, max(self.width.max(), 1)), np.int32)
+        self.touched[np.nonzero(fresh)[0], column[fresh]] = falling[fresh]
+        self.places = np.empty_like(mentions)
+        self.places[every, order] = every * self.touched.shape[1] + column
 
     def at(self, theta: Floats) -> "MultipliersAt":
         x = self.origin + (np.append(theta, 0.0)[self.index] * self.weight).sum(1)
@@ -115,12 +125,13 @@ class MultipliersAt:
         """d lambda / d theta, laid out as `table.touched`."""
         table = self.table
         partials = np.stack([self._partial(place) for place in range(table.product.shape[1])], axis=1)
-        return (partials[:, :, None] * table.weight[table.product]).reshape(table.touched.shape)
+        each = partials[:, :, None] * table.weight[table.product]
+        return np.bincount(table.places.ravel(), each.ravel(), table.touched.size).reshape(table.touched.shape)
 
     def gradient(self, outer: Floats) -> Floats:
         """df / d theta from df / d lambda."""
         size = self.table.coordinates.size
-        return np.bincount(self.table.touched.ravel() + 1, (self.jacobian * outer[:, None]).ravel(), size + 1)[1:]
+        return np.bincount(self.table.touched.ravel(), (self.jacobian * outer[:, None]).ravel(), size)[:size]
 
     def add_curvature(self, outer: Floats, hessian: Floats) -> None:
         """Add the sum of df / d lambda_j times the Hessian of lambda_j."""
