@@ -74,6 +74,13 @@ class Factor:
         return np.isnan(self.numbers()) & (self.codes >= 0)
 
 
+def rows_by_code(codes: Ints) -> list[Ints]:
+    """The rows of each code that occurs, from the lowest code up."""
+    counts = np.bincount(codes)
+    order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")  # short codes sort by radix
+    return np.split(order, np.cumsum(counts[counts > 0])[:-1])
+
+
 def _recode(codes: Ints, labels: Sequence[str], levels: Sequence[str]) -> Ints:
     place = {level: i for i, level in enumerate(levels)}
     return np.array([*(place.get(text, -1) for text in labels), -1], dtype=np.intp)[codes]

@@ -1,9 +1,9 @@
 """The one place where data enter: a table of clean columns, whatever frame and dtypes they came in."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Table:
         self._names = dict.fromkeys(places)
         self._cleaned: dict[str, Column] = {}
         self._read: Callable[[str], Column] = partial(_read, frame, places)
-        self._index = frame.index
+        self._labelled: pd.DataFrame | _CrossedIndex = frame
         self._rows: Ints | None = None  # places in the index, once rows have been taken
 
     def __len__(self) -> int:
@@ -50,7 +50,7 @@ class Table:
     @property
     def index(self) -> pd.Index:
         """The label of each row in the caller's frame."""
-        return self._index if self._rows is None else self._index[self._rows]
+        return self._labelled.index if self._rows is None else self._labelled.index[self._rows]
 
     def column(self, name: str) -> Column:
         """Read-only numbers with NaN for missing, or a factor."""
@@ -95,6 +95,12 @@ class Table:
         taken._length, taken._cleaned, taken._read = len(rows), {}, partial(_take, self, rows)
         taken._rows = rows if self._rows is None else self._rows[rows]
         return taken
+
+    def crossed_with(self, name: str, levels: Sequence[str]) -> "Table":
+        """Each row once for each of the levels, which end its label."""
+        crossed = self.take(np.repeat(np.arange(len(self)), len(levels)))
+        crossed._labelled, crossed._rows = _CrossedIndex(self, name, levels), None
+        return crossed
 
     def with_columns(self, /, **columns: Any) -> "Table":
         """The table with these arrays or factors added, or put in place of its own."""
@@ -220,10 +226,24 @@ class Table:
                 f"{problem} Their only column is {self.columns[0][:60]!r}, so the file was probably split at the "
                 f"wrong separator. Read it with sep={separators[0]!r}."
             )
-        if name in self._index.names:
+        if name in self._labelled.index.names:
             return FormulaError(f"{problem} It is their index: make it a column with data.reset_index().")
         outside = " A variable outside the data can only be an option, such as a degree." if name in self.env else ""
         return FormulaError(f"{problem}{outside} {suggestion(name, self._names)}")
+
+
+class _CrossedIndex:
+    """The labels of crossed rows, made when they are first read, as a fit does not need them."""
+
+    def __init__(self, table: Table, name: str, levels: Sequence[str]) -> None:
+        self.table, self.name, self.levels = table, name, levels
+
+    @cached_property
+    def index(self) -> pd.MultiIndex:
+        rows, count = self.table.index, len(self.levels)
+        own = rows if isinstance(rows, pd.MultiIndex) else pd.MultiIndex.from_arrays([rows])
+        codes = [*(np.repeat(codes, count) for codes in own.codes), np.tile(np.arange(count), len(rows))]
+        return pd.MultiIndex([*own.levels, list(self.levels)], codes, names=[*own.names, self.name])
 
 
 def _read(frame: pd.DataFrame, places: dict[str, list[Any]], name: str) -> Column:

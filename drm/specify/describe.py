@@ -33,9 +33,9 @@ def describe(formulas: Formulas, table: Table, family_given: object = "gaussian"
     terms = {dpar: expand(right, SPECIALS) for dpar, right in roles.predictors.items()}
 
     table, weight = responses.weights_column(table, weights)
-    table, variances, matrix = _known_covariance(terms, family, table)
+    table, variances, matrix = known_covariance(terms, family, table)
     if matrix is not None and weight is not None:
-        raise FormulaError("Weights multiply each row's own density, and rows tied by a full V have none. Drop one.")
+        raise FormulaError(responses.WEIGHTS_WITH_MATRIX)
     needed = [v for dpar, each in terms.items() for part in (each, *random_terms(dpar, each)) for v in part.variables]
     needed += [variable for left, right in roles.level_models for variable in level_terms(left, right).variables]
     cells = [[left, *filter(None, [variance])] for left, variance in zip(lefts, variances)]
@@ -92,7 +92,7 @@ def usable_rows(table: Table, predictors: list[Expr], cells: list[list[Expr]]) -
     return kept, observed[kept]
 
 
-def _known_covariance(terms: dict[str, Terms], family: Family, table: Table) -> tuple[Table, list[Expr | None], Any]:
+def known_covariance(terms: dict[str, Terms], family: Family, table: Table) -> tuple[Table, list[Expr | None], Any]:
     """What `meta_V()` gives: a column of variances for either response, or one matrix for all."""
     variances: list[Expr | None] = [None] * family.responses
     matrices = {}

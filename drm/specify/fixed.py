@@ -10,6 +10,7 @@ from drm.description import Response
 from drm.effects.regression import Coder, LeastSquares, Regression
 from drm.errors import DataError
 from drm.formula import Coding, Design, Table, Terms
+from drm.formula.factors import rows_by_code
 
 OTHER_UNIT = 0.6  # random effects are usually smaller in a scale or shape than in a location
 
@@ -55,12 +56,17 @@ def fit_fixed_parts(
     targets: dict[str, Floats] = {}
     units: dict[str, Floats] = {}
     for response in responses:
-        family, start = response.family, response.family.start(response.y)
-        if family.cutpoints and (response.cutpoints is None or response.cutpoints.support != "ordered"):
-            start["mu"] = start["mu"] - start["cutpoints"][0]
+        family = response.family
         for dpar in family.dpars:
-            targets.setdefault(dpar, np.full(size, np.nan))[response.rows] = start[dpar]
-            units.setdefault(dpar, np.ones(size))[response.rows] = 1.0 if dpar in family.locations else OTHER_UNIT
+            if dpar not in targets:
+                targets[dpar], units[dpar] = np.full(size, np.nan), np.ones(size)
+            units[dpar][response.rows] = 1.0 if dpar in family.locations else OTHER_UNIT
+        for own in rows_by_code(strata[response.rows]):
+            start = family.start({column: values[own] for column, values in response.y.items()})
+            if family.cutpoints and (response.cutpoints is None or response.cutpoints.support != "ordered"):
+                start["mu"] = start["mu"] - start["cutpoints"][0]
+            for dpar in family.dpars:
+                targets[dpar][response.rows[own]] = start[dpar]
 
     regressions = {}
     locations = {dpar for response in responses for dpar in response.family.locations}

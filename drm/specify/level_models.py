@@ -10,10 +10,11 @@ import numpy as np
 
 from drm.effects.block import Block
 from drm.effects.covariances import START, Correlated
-from drm.effects.regression import LeastSquares, Regression
+from drm.effects.regression import Coder, LeastSquares, Regression
 from drm.errors import DataError, FormulaError, listing, suggestion
 from drm.formula import Call, Coding, Expr, Factor, Table, Terms, expand
 from drm.specify.arguments import arguments, word_of
+from drm.specify.fixed import WithoutIntercept
 from drm.specify.structures import first_rows
 
 
@@ -24,7 +25,9 @@ def level_terms(left: Call, right: Expr) -> Terms:
     return terms
 
 
-def level_regression(label: str, name: str, terms: Terms, block: Block, table: Table, start: float) -> Regression:
+def level_regression(
+    label: str, name: str, terms: Terms, block: Block, table: Table, start: float, intercept: bool = True
+) -> Regression:
     """A regression with a row for each level of the block."""
     grouping = Factor(block.incidences[0].level, block.levels)
     first = first_rows(grouping)
@@ -38,7 +41,7 @@ def level_regression(label: str, name: str, terms: Terms, block: Block, table: T
                 f"within each {block.grouping}. Use a summary such as its group mean, or put it in another formula."
             )
     rows = table.take(first)
-    coding = Coding.learn(terms, rows)
+    coding: Coder = Coding.learn(terms, rows) if intercept else WithoutIntercept.learn(label, terms, rows)
     squares = LeastSquares(label, coding, coding.design(rows))
     return squares.regression(name, squares.solve(start), np.ones(len(first)))
 

@@ -1,6 +1,6 @@
 """Bars and structured terms, gathered into one block for each grouping and source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +57,9 @@ def build_blocks(
     table: Table,
     units: Mapping[str, Floats],
     learn: Learner = lambda dpar, terms, table: Coding.learn(terms, table),
+    taken: Collection[str] = (),
 ) -> list[Block]:
+    """`taken` holds the names of the model's other blocks."""
     gathered: dict[tuple[frozenset[Expr], Structure | None], list[RandomTerm]] = {}
     for term in terms:
         gathered.setdefault((frozenset(term.group), term.structure), []).append(term)
@@ -67,7 +69,7 @@ def build_blocks(
     for own in sorted(gathered.values(), key=lambda own: own[0].structure is not None):
         structure, group = own[0].structure, own[0].group
         name = ":".join(getattr(expr, "name", None) or str(expr) for expr in own[0].bar.group).replace("/", "_")
-        while name in (block.name for block in blocks):
+        while name in taken or name in (block.name for block in blocks):
             name += f"_{structure.kind if structure else 'group'}"
         grouping = levels_of(group, table)
         members, incidences, sets = _members(own, grouping, table, learn)

@@ -19,6 +19,7 @@ from drm.formula.factors import as_factor
 from drm.sources import Source, sampling_covariance
 
 WEIGHTS = "(weights)"  # the column that holds weights given as an array
+WEIGHTS_WITH_MATRIX = "Weights multiply each row's own density, and rows tied by a full V have none. Drop one."
 
 
 def with_vector(table: Table, name: str, values: Any, role: str) -> Table:
