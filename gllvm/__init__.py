@@ -1,0 +1,7 @@
+"""Multivariate latent-variable models for traits and communities, with a tree on the rows or on the columns."""
+
+from drm import DataError, FitWarning, FormulaError, bf, families, mesh, read_tree
+from gllvm.model import Model, fit
+from gllvm.results import Fit
+
+__all__ = ["DataError", "Fit", "FitWarning", "FormulaError", "Model", "bf", "families", "fit", "mesh", "read_tree"]

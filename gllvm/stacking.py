@@ -9,7 +9,7 @@ import pandas as pd
 
 from drm.errors import DataError, FormulaError, listing, suggestion
 from drm.formula import Call, Expr, Factor, Literal, Name, Operation, Table, Terms, expand, label, names
-from drm.formula.columns import Column
+from drm.formula.columns import Column, snapshot
 from drm.specify.arguments import value_of, word_of
 
 _SELECTORS = {"starts_with": str.startswith, "ends_with": str.endswith, "contains": str.__contains__}
@@ -176,14 +176,19 @@ def _pick(expr: Expr, data: Table) -> list[Expr]:
     return [expr]
 
 
+def keyed_by_trait(column_data: Any, trait: str) -> pd.DataFrame:
+    """A private copy of `column_data`, with the traits in the column `trait`. They may come as its index."""
+    frame = snapshot(column_data).rename(columns=label)
+    if trait in frame or "trait" in frame:
+        return frame if trait in frame else frame.rename(columns={"trait": trait})
+    if isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
+        raise DataError(f"column_data needs a column '{trait}' that names the response column of each row.")
+    return frame.reset_index(names=trait)
+
+
 def _by_trait(column_data: Any, stacking: Stacking, wanted: Collection[str], data: Table) -> dict[str, Column]:
     """The columns of `column_data` that the formulas use, in the order of the traits."""
-    table, trait = Table(column_data), stacking.trait.name
-    if trait not in table and "trait" not in table:
-        if not isinstance(column_data, pd.DataFrame) or isinstance(column_data.index, pd.RangeIndex):
-            raise DataError(f"column_data needs a column '{trait}' that names the response column of each row.")
-        table = table.with_columns(**{trait: column_data.index.to_numpy()})
-    key = trait if trait in table else "trait"
+    table, key = Table(column_data), stacking.trait.name
     found = table.grouping([Name(key)])
     codes = found.recoded(stacking.traits).codes
     counts = np.bincount(codes + 1, minlength=len(stacking.traits) + 1)[1:]

@@ -25,6 +25,9 @@ class Table:
     """A private copy of the data. Each column is cleaned on first use, so a fault in an unused one does no harm."""
 
     def __init__(self, data: Any, env: Mapping[str, Any] | None = None) -> None:
+        if isinstance(data, Table):
+            vars(self).update(vars(data), env=data.env if env is None else env)
+            return
         frame = snapshot(data)
         places: dict[str, list[Any]] = {}
         for key in frame.columns.tolist():
