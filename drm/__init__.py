@@ -1,6 +1,9 @@
 """Distributional regression: a formula for every parameter of the response, fitted by Laplace or NUTS."""
 
-from drm import families
+from importlib import import_module
+from typing import Any
+
+from drm import datasets, families
 from drm.errors import DataError, FitWarning, FormulaError
 from drm.model import Model, fit
 from drm.results.fit import Fit
@@ -16,6 +19,8 @@ __all__ = [
     "Model",
     "Tree",
     "bf",
+    "compare_fits",
+    "datasets",
     "families",
     "fit",
     "mesh",
@@ -23,3 +28,9 @@ __all__ = [
     "read_tree",
     "read_trees",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "compare_fits":
+        return import_module("drm.results.compare").compare_fits
+    raise AttributeError(f"module 'drm' has no attribute '{name}'")

@@ -55,6 +55,16 @@ class Table:
         """The label of each row in the caller's frame."""
         return self._labelled.index if self._rows is None else self._labelled.index[self._rows]
 
+    @property
+    def left_out(self) -> pd.Index:
+        """The labels of the caller's rows that were not taken."""
+        return self.index[:0] if self._rows is None else self._labelled.index.delete(self._rows)
+
+    @property
+    def read(self) -> list[str]:
+        """The columns that have been used so far, in order."""
+        return [name for name in self._names if name in self._cleaned]
+
     def column(self, name: str) -> Column:
         """Read-only numbers with NaN for missing, or a factor."""
         if name not in self._names:
