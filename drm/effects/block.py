@@ -135,6 +135,11 @@ class Block:
         return tuple(incidences), basis
 
     @property
+    def basis(self) -> Floats | None:
+        """What takes the effects of `working_incidences` to those that the user wrote, if they differ."""
+        return self._centred[1]
+
+    @property
     def working_incidences(self) -> tuple[Incidence, ...]:
         """The incidences that go with the factors of `fields`."""
         return self._centred[0]
@@ -239,7 +244,7 @@ class Block:
 
     def root(self, values: Values, part: int = 0) -> Array:
         """The factor of one covariance for the members as the user wrote them: (..., levels or 1, members, rank)."""
-        matrix, basis = self.factors[part].matrix(values), self._centred[1]
+        matrix, basis = self.factors[part].matrix(values), self.basis
         return matrix if basis is None else basis @ matrix
 
     def covariance(self, values: Values) -> Array:
@@ -253,7 +258,7 @@ class Block:
         if trend and self.trend:
             parts.append(self.trend.factor.apply(values, self.trend.scores(values)))
         total = sum(parts) if parts else np.zeros((len(self.levels), len(self.members)))
-        return total if self._centred[1] is None else total @ self._centred[1].T
+        return total if self.basis is None else total @ self.basis.T
 
     def scores(self, nodes: Nodes) -> dict[str, Array]:
         """The scores at the levels in the data, for those fields whose nodes are given."""

@@ -1,6 +1,6 @@
 """How the members of a block covary within a level: each kind gives a factor L, with covariance L L'."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -102,6 +102,39 @@ class Correlated:
                         remainder = [*remainder, number["sech", (j, i)]]
         return CovarianceFactor.of(len(setting.labels), atoms, entries)
 
+    def links(self, setting: Setting, matrix: Floats, margin: float) -> Iterator["Element"]:
+        """The inverse of `factor`, for the sets that no regression acts on."""
+        labels = setting.labels
+        for members in filter(self.is_constant, self.sets):
+            root = _triangular_root(matrix[np.ix_(members, members)], setting.scale[list(members)], margin)
+            left = np.sqrt(
+                np.cumsum(root[:, ::-1] ** 2, axis=1)[:, ::-1]
+            )  # the SD not yet explained by earlier members
+            for a, i in enumerate(members):
+                if setting.linear:
+                    for b, j in enumerate(members[: a + 1]):
+                        yield f"root_{setting.name}", f"{labels[i]}, {labels[j]}", root[a, b]
+                    continue
+                yield f"sd_{setting.name}", labels[i], np.log(left[a, 0])
+                for b, j in enumerate(members[:a]):
+                    yield (
+                        f"partial_{setting.name}",
+                        f"{labels[j]}, {labels[i]}",
+                        np.arcsinh(root[a, b] / left[a, b + 1]),
+                    )
+
+
+type Element = tuple[str, str, float]  # a parameter's name, one of its labels, and a link-scale value
+
+
+def _triangular_root(matrix: Floats, scale: Floats, margin: float) -> Floats:
+    """A Cholesky factor that a singular matrix has too, with a diagonal of at least `margin` in units of `scale`."""
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    root = np.linalg.qr((vectors * np.sqrt(values.clip(0))).T, mode="r").T
+    root = root * np.where(root.diagonal() < 0, -1, 1)
+    np.fill_diagonal(root, root.diagonal().clip(max(margin, 1e-12)))
+    return scale[:, None] * root
+
 
 _HALF_ANGLES = ("sqrt((1 + tanh) / 2)", "sqrt((1 - tanh) / 2)")
 
@@ -122,6 +155,10 @@ class Common:
         count = len(setting.labels)
         sd = setting._replace(scale=np.exp(np.log(setting.scale).mean(keepdims=True))).sds([0], ("common",))
         return CovarianceFactor.of(count, [sd], [(m, m, 1.0, [0]) for m in range(count)])
+
+    def links(self, setting: Setting, matrix: Floats, margin: float) -> Iterator[Element]:
+        sd = max(np.sqrt(matrix.diagonal().mean()), max(margin, 1e-12) * setting.scale.min())
+        yield (f"root_{setting.name}", "common", sd) if setting.linear else (f"sd_{setting.name}", "common", np.log(sd))
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,11 @@ class Approximation(Estimates):
         self.theta = self.join(point.theta, point.u)
         self.values, self.nodes = self.coordinates.values(self.theta), self.split(point.u)
 
+    @property
+    def options(self) -> dict[str, int]:
+        """What `marginal_for` needs beside the method to make this objective again."""
+        return {"quadrature": self.marginal.quadrature}
+
     def join(self, outer: Floats, u: Floats) -> Floats:
         """All the working parameters: REML keeps some of them at the head of u."""
         theta = np.empty((*outer.shape[:-1], self.coordinates.size))

@@ -34,6 +34,11 @@ class Part(NamedTuple):
     bundles: Bundles  # of their rows, taken in turn
     rows: Rows
 
+    @property
+    def places(self) -> Ints:
+        """The description's row at each step and lane."""
+        return np.concatenate([response.rows for response in self.responses])[self.bundles.row]
+
 
 class Layout:
     """Numbers theta and the nodes u, lists each row's entries, and finds the pattern of H.

@@ -78,6 +78,8 @@ class Point:
 class Marginal:
     """f(theta) for one description. It holds work arrays, so each thread needs its own."""
 
+    quadrature = 1  # points in each latent dimension
+
     def __init__(
         self, description: Description, integrated: Collection[str] = (), penalty: Penalty | None = None
     ) -> None:
@@ -102,11 +104,15 @@ class Marginal:
                 self._precision[layout.priors[field.name]] = values[:, None]
                 self._constant += field.factor.rank * logdet / 2
 
+    def for_description(self, description: Description) -> "Marginal":
+        """The same kind of objective for another description."""
+        return Marginal(description, self.integrated, self.penalty)
+
     def with_responses(self, responses: Sequence[Response]) -> "Marginal":
         """The marginal of the same model for other responses, such as simulated ones, without laying it out again."""
         description = replace(self.description, responses=tuple(responses))
         if any(response.cutpoints for response in responses):  # which cutpoints a row meets depends on its response
-            return Marginal(description, self.integrated, self.penalty)
+            return self.for_description(description)
         other, new = copy(self), dict(zip(self.description.responses, responses))
         parts = (part._replace(responses=tuple(new[old] for old in part.responses)) for part in self._parts)
         other.description, other._parts = description, list(parts)
@@ -114,12 +120,17 @@ class Marginal:
         return other
 
     @cached_property
-    def hessian_cost(self) -> float:
-        """Roughly how many gradients an exact Hessian costs, from counts of operations in nanoseconds."""
-        pattern, p = self.pattern, self.size
+    def gradient_cost(self) -> float:
+        """Rough nanoseconds for a step that needs only the gradient, from counts of operations."""
         entries = sum(part.rows.z.size for part in self.layout.parts)
         pairs = sum(part.bundles.row.size * part.rows.nodes.shape[1] ** 2 for part in self.layout.parts)
-        gradient = 2e5 + 15 * entries + pairs + 2 * pattern.cost + p**3 / 50
+        return 2e5 + 15 * entries + pairs + 2 * self.pattern.cost + self.size**3 / 50
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        """Roughly how many gradients an exact Hessian costs."""
+        pattern, p, gradient = self.pattern, self.size, self.gradient_cost
+        entries = sum(part.rows.z.size for part in self.layout.parts)
         products = p * (2 * pattern.dense**3 + 2 * p * (pattern.storage + pattern.size)) / 30
         memory = 3 * p * (pattern.storage + len(pattern.rows) + 3 * pattern.size)
         sweeps = p * (pattern.cost - pattern.dense**3 / 30) / 2
@@ -205,18 +216,20 @@ class Marginal:
         factors = (self.pattern.factor(curvature + 2 * damping * diagonal) for damping in 4.0 ** np.arange(-3, 12))
         return next(filter(None, factors), None)
 
-    @np.errstate(all="ignore")
     def differentiate(self, point: Point, hessian: bool = True) -> None:
+        self.differentiate_lagrangian(point, point.factor.inverse(), point.joint.score.copy(), hessian)
+
+    @np.errstate(all="ignore")
+    def differentiate_lagrangian(self, point: Point, inverse: Floats, score: Floats, hessian: bool) -> None:
+        """Fill in the derivatives, with `inverse` as S. `score` is the slope in u of all but log|H|."""
         layout, pattern, u, multipliers = self.layout, self.pattern, point.u, point.multipliers
         lam, p = multipliers.values, self.size if hessian else 0
         tables = self.tables(multipliers, u, 4) if layout.size else point.joint.tables
-        inverse, score = point.factor.inverse(), point.joint.score.copy()
         for part, table in zip(layout.parts, () if self.quadratic else tables):
             rows.tilt(part.rows, lam, table, inverse, score)
         v = point.factor.solve(score)
 
-        shapes = len(lam), (p, p), (len(u), p), len(inverse), (len(u), p), (len(inverse), p)
-        sums = rows.Sums(*map(np.zeros, shapes))
+        sums = rows.Sums.zeros(len(lam), p, len(u), len(inverse))
         bends = [
             np.zeros((len(r.nodes) if p and not self.quadratic else 0, r.nodes.shape[1], r.pairs.shape[1]))
             for r in (part.rows for part in layout.parts)
@@ -271,9 +284,7 @@ def row_density(part: Part, weights: Floats) -> Derivatives:
         name: np.concatenate([np.broadcast_to(own[name], size) for own, size in zip(columns, sizes)])[order]
         for name in columns[0]
     }
-    own_weights = (
-        weights[np.concatenate([response.rows for response in part.responses])][order] * part.bundles.real.ravel()
-    )
+    own_weights = (weights[part.places] * part.bundles.real).ravel()
     return Derivatives(
         partial(_log_density, kernel),
         repr(kernel),

@@ -30,7 +30,7 @@ class Objective(Protocol):
 class Climb(NamedTuple):
     point: Point
     converged: bool
-    steps: int
+    cost: float  # in gradients
 
 
 def information(hessian: Floats, blind: Floats) -> Floats:
@@ -97,14 +97,15 @@ def maximise(
 ) -> Climb:
     """Climb from `point`. A converged point has its exact Hessian; `give_up` may stop a climb that leads nowhere."""
     radius, age, polish, accuracy = 1.0, np.inf, 3, EXACT
-    model, step, anchor = None, point.theta, point
-    for steps in range(MAX_STEPS):
+    model, step, anchor, cost = None, point.theta, point, 0.0
+    for _ in range(MAX_STEPS):
         # A costly Hessian is updated from gradients until they have cost as much as a new one.
         exact = model is None or age + 2 >= objective.hessian_cost
         objective.differentiate(point, hessian=exact)
+        cost += objective.hessian_cost if exact else 1
         assert point.gradient is not None
         if not len(point.theta):
-            return Climb(point, True, steps)
+            return Climb(point, True, cost)
         blind = objective.blind_directions(point.theta)
         gradient = point.gradient - blind @ (blind.T @ point.gradient)
         if point.hessian is not None:
@@ -125,7 +126,7 @@ def maximise(
             if (way_out := model.way_out()) is not None:
                 step, gain = radius * way_out, 0.0
             elif model.conditioning > 1e-3 or not polish or tolerance > TOLERANCE:
-                return Climb(point, True, steps)
+                return Climb(point, True, cost)
             else:
                 polish -= 1  # a ridge that is flat shows it only very near its top
 
@@ -137,7 +138,7 @@ def maximise(
             elif (again := objective.at(point.theta, point.u)) and abs(again.value - point.value) > 1e-3 * gain + 1e-9:
                 point, model = again, None  # the mode was too rough to compare with
             else:
-                return Climb(point, gain < ROUNDING, steps)
+                return Climb(point, gain < ROUNDING, cost)
             step = 1e-9 * step
             continue
         taken = found.theta - point.theta
@@ -146,7 +147,7 @@ def maximise(
         point, step = found, taken
         if give_up and give_up(point):
             break
-    return Climb(point, False, steps)
+    return Climb(point, False, cost)
 
 
 def _search(

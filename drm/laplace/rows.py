@@ -9,6 +9,8 @@ them. Eight segments form a bundle, and go through a loop side by side, one in e
 
 from typing import NamedTuple
 
+import numpy as np
+
 from drm.arrays import Floats, Ints
 from drm.kernels import inlined, kernel
 from drm.lanes import Lanes, add_at, equal, lanes, take, zeros
@@ -176,6 +178,11 @@ class Sums(NamedTuple):
     inner: Floats  # d2 phi / du2, on the pattern of H
     pull: Floats  # d2 l / du d theta, which moves the mode
     change: Floats  # dH / d theta at a fixed u, on the pattern of H
+
+    @classmethod
+    def zeros(cls, multipliers: int, thetas: int, nodes: int, entries: int) -> "Sums":
+        shapes = multipliers, (thetas, thetas), (nodes, thetas), entries, (nodes, thetas), (entries, thetas)
+        return cls(*map(np.zeros, shapes))
 
 
 @kernel

@@ -1,0 +1,143 @@
+"""Where to start climbing: a factor analysis of the residuals, and variations on it."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+import numpy as np
+from scipy import linalg
+
+from drm.arrays import Floats
+from drm.effects.block import Block
+from drm.effects.covariances import Correlated
+from drm.laplace.marginal import Marginal
+from drm.transfer import set_covariance
+
+REACH = 2.0  # the SD, in units of its predictor, of the normal that keeps a row's own best shift finite
+ROUNDS = 4  # of Newton's method for that shift
+ANALYSED = 3  # a covariance of this many members is worth starting from the residuals
+
+
+def starting_points(marginal: Marginal, rng: np.random.Generator) -> Iterator[Floats]:
+    """An endless run of values for theta. The first is the best guess, and draws nothing from `rng`."""
+    outer, description = marginal.layout.outer, marginal.description
+    analysed = [b for b in description.blocks if b.low_rank or len(b.incidences) == 1 and _is_wide(b)]
+    residuals = working_residuals(marginal) if analysed else {}
+    analyses = [Analysis(block, residuals) for block in analysed]
+    for attempt in count():
+        values = outer.values(np.zeros(outer.size))
+        for analysis in analyses:
+            rivals = sum(other.block.group == analysis.block.group for other in analyses)
+            analysis.write(values, 1 / rivals, rng if attempt else None)
+        theta = outer.theta(values)
+        if attempt:
+            for name, parameter in outer.parameters.items():
+                place = outer.slices[name]
+                if parameter.kind == "root":  # a variance may be far smaller or larger than its start
+                    size = parameter.inverse_basis @ values[name]
+                    theta[place] += size * np.expm1(rng.normal(-0.2, 0.8, parameter.size))
+                    theta[place] += rng.normal(0, 0.1, parameter.size)
+                elif parameter.kind not in ("loadings", "lv"):
+                    theta[place] += rng.normal(0, _SPREADS.get(parameter.kind, 1.0), parameter.size) * (
+                        parameter.kind != "b" or not any(block.low_rank for block in analysed)
+                    )
+        yield theta
+
+
+_SPREADS = {"b": 0.5, "cutpoints": 0.2, "rho": 0.5}
+
+
+def _is_wide(block: Block) -> bool:
+    """Whether each row meets one of many members, as with a member for each trait."""
+    plain = all(isinstance(c, Correlated) and not c.sd_models and not c.pair_models for c in block.covariances)
+    return plain and len(block.members) >= ANALYSED and block.incidences[0].design.index.shape[1] == 1
+
+
+@np.errstate(all="ignore")
+def working_residuals(marginal: Marginal) -> dict[str, Floats]:
+    """For each dpar with random effects, the shift r of a row's predictor that maximises l(eta + r) - r^2 / 2 s^2."""
+    description, layout = marginal.description, marginal.layout
+    tables = marginal.tables(layout.multipliers.at(np.zeros(marginal.size)), np.zeros(layout.size), 2)
+    wanted = {incidence.dpar for block in description.blocks for incidence in block.incidences}
+    residuals = {dpar: np.zeros(description.size) for dpar in wanted}
+    for part, density, table in zip(layout.parts, marginal.densities, tables):
+        family, places, real = part.responses[0].family, part.places, part.bundles.real
+        for k, dpar in enumerate(family.predictors):
+            if dpar not in wanted:
+                continue
+            reach, shift = REACH * description.units[dpar][places], np.zeros(places.shape)
+            for done in range(1 if dpar in family.gaussian_in else ROUNDS):
+                at = density(2) if done else table
+                slope, bend = at[:, 1 + k] - shift / reach**2, (-at[:, part.rows.second[k, k]]).clip(0) + reach**-2
+                step = np.nan_to_num(slope / bend)
+                step = step if dpar in family.gaussian_in else step.clip(-0.75 * reach, 0.75 * reach)
+                density.chunks[:, k] += step
+                shift += step
+            density.chunks[:, k] -= shift
+            residuals[dpar][places[real]] = shift[real]
+    return residuals
+
+
+class Analysis:
+    """Each level's own estimate of its effects, in units of each member's scale, and their principal components."""
+
+    def __init__(self, block: Block, residuals: Mapping[str, Floats]) -> None:
+        self.block, levels, members = block, len(block.levels), len(block.members)
+        moment, weight = np.zeros((2, levels * members))
+        for incidence in block.incidences:
+            for member, value in zip(incidence.member.T, incidence.design.value.T):
+                cell = incidence.level * members + member.clip(0)
+                moment += np.bincount(cell, value * residuals[incidence.dpar], len(moment))
+                weight += np.bincount(cell, value * value, len(moment))
+        moment, weight = moment.reshape(levels, members), weight.reshape(levels, members)
+        present = np.maximum((weight > 0).sum(axis=0), 1)
+        effects = moment / (weight + 0.1 * weight.sum(axis=0) / present + 1e-300)
+        effects = np.where(weight > 0, effects - effects.sum(axis=0) / present, 0.0)
+        self.scale = block.setting.scale
+        self.effects = effects / (self.scale * block.source_sd)
+        self.covariance = self.effects.T @ self.effects / np.sqrt(np.outer(present, present))
+
+    def write(self, values: dict[str, Floats], share: float, rng: np.random.Generator | None) -> None:
+        """Put its block's start into `values`, with this share of the variation; `rng` varies it."""
+        block, rest = self.block, share * self.covariance
+        if block.low_rank:
+            loadings = np.sqrt(share) * self._loadings(rng)
+            rest = np.diag(np.maximum(rest.diagonal() - (loadings**2).sum(axis=1), 0.2 * rest.diagonal()))
+            self._write_loadings(values, loadings)
+        elif block.absorbable is None:
+            rest = 0.6 * rest + 0.1 * np.diag(rest.diagonal())  # the estimates carry the rows' noise too
+        for part, covariance in enumerate(block.covariances):
+            if isinstance(covariance, Correlated) and not covariance.sd_models:
+                set_covariance(block, part, rest * np.outer(self.scale, self.scale), values, margin=0.1)
+
+    def _loadings(self, rng: np.random.Generator | None) -> Floats:
+        """Principal components, less the noise that the later ones show. Maxima differ in which of the leading
+        components their factors follow, so a variation mixes in the next few."""
+        assert self.block.low_rank is not None
+        rank, members = self.block.low_rank.rank, len(self.scale)
+        kept = min(members, rank if rng is None else 2 * rank + 1)
+        values, vectors = linalg.eigh(self.covariance, subset_by_index=(members - kept, members - 1))
+        values, vectors = values[::-1], vectors[:, ::-1]
+        noise = (self.covariance.trace() - values[:rank].sum()) / max(members - rank, 1)
+        components = vectors * np.sqrt(np.maximum(values - noise, 0.25 * values + 1e-3))
+        components = np.pad(components, ((0, 0), (0, max(rank - kept, 0))))
+        if rng is None:
+            return components
+        return components @ linalg.orth(rng.standard_normal((components.shape[1], rank)))
+
+    def _write_loadings(self, values: dict[str, Floats], loadings: Floats) -> None:
+        block, low_rank = self.block, self.block.low_rank
+        assert low_rank is not None
+        free, name = low_rank.free(len(self.scale)), block.factors[0].parameters[0].name
+        if low_rank.pattern is not None:  # turn them towards the pattern, whose fixed loadings also set the signs
+            fixed = np.nan_to_num(low_rank.pattern) / self.scale[:, None]
+            for _ in range(20):
+                loadings = loadings @ linalg.orthogonal_procrustes(loadings, np.where(free, loadings, fixed))[0]
+            loadings = loadings * np.where((loadings * fixed).sum(axis=0) < 0, -1, 1)
+        if block.trend:
+            scores = np.linalg.lstsq(loadings, self.effects.T)[0].T
+            design = block.trend.design.dense()
+            centred = design - design.mean(axis=0)
+            size = np.linalg.norm(centred, axis=0) + 1e-300
+            values[block.trend.coefficients.name] = (np.linalg.lstsq(centred / size, scores)[0] / size[:, None]).ravel()
+        if free.any():
+            values[name] = (loadings * self.scale[:, None])[free]
