@@ -1,7 +1,20 @@
 """Multivariate latent-variable models for traits and communities, with a tree on the rows or on the columns."""
 
 from drm import DataError, FitWarning, FormulaError, bf, families, mesh, read_tree
+from gllvm import datasets
 from gllvm.model import Model, fit
 from gllvm.results import Fit
 
-__all__ = ["DataError", "Fit", "FitWarning", "FormulaError", "Model", "bf", "families", "fit", "mesh", "read_tree"]
+__all__ = [
+    "DataError",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "Model",
+    "bf",
+    "datasets",
+    "families",
+    "fit",
+    "mesh",
+    "read_tree",
+]

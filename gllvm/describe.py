@@ -37,6 +37,7 @@ class Compiled(NamedTuple):
     stacking: Stacking
     cells: Cells
     terms: dict[str, Term]  # by level, which is also the name of the term's block
+    residual: Residual
 
 
 def compile_model(
@@ -111,7 +112,9 @@ def compile_model(
     groups += [tuple(named_group(role, column, table)) for role, column in roles.items() if column is not None]
     blocks = [term.block(units, groups) for term in terms]
     if residual.term is not None:
-        blocks = [_as_residual(b, residual.term, parts, row_weights) if b.name == residual.term.name else b for b in blocks]
+        blocks = [
+            _as_residual(b, residual.term, parts, row_weights) if b.name == residual.term.name else b for b in blocks
+        ]
     ordinary = build_blocks(bars, table, units, cells.coder, taken=[term.name for term in terms])
     blocks += add_level_models(ordinary, assigned.level_models, table)
     if sampling is not None:
@@ -124,7 +127,7 @@ def compile_model(
         warnings.warn(doubt, FitWarning, skip_file_prefixes=_PACKAGES)
     notes += [*filter(None, [residual.note]), *doubts]
     description = Description(table, parts, regressions, tuple(blocks), row_weights, units, constants, tuple(notes))
-    return Compiled(description, stacking, cells, {term.name: term for term in terms})
+    return Compiled(description, stacking, cells, {term.name: term for term in terms}, residual)
 
 
 _PACKAGES = tuple(f"{__file__.removesuffix('gllvm/describe.py')}{name}/" for name in ("drm", "gllvm"))
@@ -188,7 +191,7 @@ def _lacks_intercepts(fixed: Terms, terms: list[Term], cells: Cells, stacking: S
     if random or identification.has_own(fixed, frozenset(), cells):
         return []
     return [
-        f"The traits have {'one intercept between them' if fixed.intercept else 'no intercepts'}, because in a traits() "
-        "formula only a written 1 gives each its own, as in gllvmTMB. Begin the right side with '1 +'; to keep this "
-        f"model, begin it with '{'shared(1)' if fixed.intercept else 0} +'."
+        f"The traits have {'one intercept between them' if fixed.intercept else 'no intercepts'}, because in a "
+        "traits() formula only a written 1 gives each its own, as in gllvmTMB. Begin the right side with '1 +'; "
+        f"to keep this model, begin it with '{'shared(1)' if fixed.intercept else 0} +'."
     ]

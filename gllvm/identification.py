@@ -45,7 +45,9 @@ def check_traits_vary(cells: Cells, fixed: Terms) -> list[str]:
                     "estimate on the link scale. Leave out any such trait."
                 )
     if (which := constant & continuous).any():
-        raise DataError(f"{listing(cells.named(which), most=12)} has one value in every row used. Leave that trait out.")
+        raise DataError(
+            f"{listing(cells.named(which), most=12)} has one value in every row used. Leave that trait out."
+        )
     return [f"{note}, so only the other traits inform its coefficients." for note in notes]
 
 
@@ -65,9 +67,10 @@ def check_terms(terms: Sequence[Term], fixed: dict[str, Terms], free_variance: B
             if term.keyword.common and not cells.single_choice.all():
                 continue
             raise FormulaError(
-                f"Every {term.keyword.grouping} has one presence or category for {listing(cells.named(cells.single_choice), 3)}, "
-                f"which cannot show a variance of its own, so '{term.keyword.call}' is not identified. For the "
-                f"associations between traits write latent(1 | {term.keyword.grouping}, d = 2)."
+                f"Every {term.keyword.grouping} has one presence or category for "
+                f"{listing(cells.named(cells.single_choice), 3)}, which cannot show a variance of its own, so "
+                f"'{term.keyword.call}' is not identified. For the associations "
+                f"between traits write latent(1 | {term.keyword.grouping}, d = 2)."
             )
 
 
@@ -129,7 +132,9 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool) -> None:
         limit = f"{levels} levels of {keyword.grouping}" if most == levels - 1 else f"{size} traits"
         beside = " beside their own variances" if room < size * (size + 1) // 2 and most < levels - 1 else ""
         advice = [f"d = {most}"] * (most > 0) + ["unique = FALSE"] * bool(term.unique.any() and keyword.rank < size)
-        advice += [re.sub("latent$", "dep", keyword.call.name) + "() for any covariance"] * (not cells.single_choice.any())
+        advice += [re.sub("latent$", "dep", keyword.call.name) + "() for any covariance"] * (
+            not cells.single_choice.any()
+        )
         raise FormulaError(
             f"'{keyword.call}' has {keyword.rank} factor{'s' * (keyword.rank > 1)}, but {limit} can identify at most "
             f"{most}{beside}. Write {', or '.join(advice) or 'a model with more traits'}."

@@ -20,7 +20,7 @@ def name_levels(keywords: Sequence[Keyword], roles: Mapping[str, str | None], ta
     for keyword in keywords:
         if keyword.name and keyword.mode != "coef":
             if [other.name for other in keywords if other.call != keyword.call].count(keyword.name):
-                raise FormulaError(f"Two terms have name = \"{keyword.name}\". Give each a name of its own.")
+                raise FormulaError(f'Two terms have name = "{keyword.name}". Give each a name of its own.')
             name = keyword.name
         elif keyword.mode == "coef":
             name = "column_coef"

@@ -48,7 +48,7 @@ class Model(drm.model.Model):
         super().__init__(formula, data, family=family, weights=weights, priors=priors, env=env)
 
     def _describe(self) -> Description:
-        description, self.stacking, self.cells, self.terms = compile_model(
+        description, self.stacking, self.cells, self.terms, self.residual = compile_model(
             self.formulas, self.data, self.family, self.weights, self.trait, self.roles, self.column_data
         )
         return description

@@ -70,7 +70,9 @@ def settle_residual(
         )
     if normal.any() and "sigma" in constants:
         sd = constants["sigma"]
-        reached = any(each.one_cell_each(normal) and (each.keyword.mode == "dep" or each.unique.all()) for each in terms)
+        reached = any(
+            each.one_cell_each(normal) and (each.keyword.mode == "dep" or each.unique.all()) for each in terms
+        )
         if sd == 0 and not (reached or cells.y.get("known", np.zeros(1)).all()):
             raise FormulaError(
                 "With sigma = 0 something else must let each cell differ from its mean: an indep(), dep() or "

@@ -27,9 +27,7 @@ class Stacking:
     offsets: tuple[Call, ...] = ()  # offset(w1, ..., wT)
 
     @classmethod
-    def learn(
-        cls, left: Expr, rights: Sequence[Expr], data: Table, trait: str, column_data: Any = None
-    ) -> "Stacking":
+    def learn(cls, left: Expr, rights: Sequence[Expr], data: Table, trait: str, column_data: Any = None) -> "Stacking":
         if not len(data):
             raise DataError("No rows are left to fit: the data are empty.")
         if isinstance(left, Call) and left.name == "traits":
@@ -44,7 +42,8 @@ class Stacking:
             if trait not in data:
                 raise DataError(
                     f"Long data need a column that names the trait of each row, and there is no '{trait}'. Pass its "
-                    f"name as trait=..., or for wide data write traits(a, b, c) ~ .... {suggestion(trait, data.columns)}"
+                    f"name as trait=..., or for wide data write 'traits(a, b, c) ~ ...'. "
+                    + suggestion(trait, data.columns)
                 )
             data.used([left])
             traits = data.grouping([Name(trait)]).take(slice(None)).levels
@@ -97,7 +96,9 @@ class Stacking:
                 case Operation("+" | "(" as op, operands):
                     return Operation(op, tuple(map(lengthen, operands)))
                 case Operation("-", (*kept, removed)):
-                    return Operation("-", (*map(lengthen, kept), removed if removed == Literal(1) else lengthen(removed)))
+                    return Operation(
+                        "-", (*map(lengthen, kept), removed if removed == Literal(1) else lengthen(removed))
+                    )
                 case Call("offset") if expr in self.offsets:
                     return Call("offset", (Name(str(expr)),))
                 case Call("shared", (inner,), ()):

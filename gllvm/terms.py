@@ -187,7 +187,11 @@ def _read_pattern(keyword: Keyword, labels: list[str]) -> pd.DataFrame:
             f"The loadings of '{keyword.call}' must be a table of numbers, traits by factors, with the traits as its "
             "index and a missing value for each free loading."
         ) from None
-    if isinstance(frame.index, pd.RangeIndex) and len(frame) == len(labels) and set(labels) != set(map(str, frame.index)):
+    if (
+        isinstance(frame.index, pd.RangeIndex)
+        and len(frame) == len(labels)
+        and set(labels) != set(map(str, frame.index))
+    ):
         frame.index = pd.Index(labels)
     frame.index = pd.Index([label(name) for name in frame.index])
     if absent := [name for name in labels if name not in frame.index]:

@@ -1,0 +1,176 @@
+"""Each trait's own regression on the predictors of the rows, whichever terms of the model make it up."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from drm.arrays import Floats, Ints
+from drm.effects.block import Block, Incidence
+from drm.effects.parameters import Values
+from drm.effects.regression import Coder, combine
+from drm.formula import Coding, Expr, Factor, Table, Terms
+from drm.results.tables import choice
+from gllvm.coding import ByTrait
+from gllvm.intervals import Intervals, flat
+
+if TYPE_CHECKING:
+    from gllvm.results import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """One dpar's linear predictor for each trait, without the effects of sites, individuals and other rows."""
+
+    fit: "Fit"
+    dpar: str
+
+    @classmethod
+    def of(cls, fit: "Fit", dpar: str | None) -> "Curves":
+        dpars = fit.estimates.description.regressions
+        return cls(fit, next(iter(dpars)) if dpar is None else choice("dpar", dpar, dpars))
+
+    @cached_property
+    def traits(self) -> Ints:
+        return np.flatnonzero(self.fit.model.cells.having(self.dpar))
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        return pd.Index(self.fit.model.traits, name="trait")[self.traits]
+
+    @cached_property
+    def random(self) -> list[tuple[Block, Incidence]]:
+        """The coefficients that vary over the traits."""
+        blocks = [block for block in self.fit.estimates.description.blocks if block.group == (self.fit.stratum,)]
+        return [(block, each) for block in blocks for each in block.incidences if each.dpar == self.dpar]
+
+    @cached_property
+    def ordinations(self) -> list[tuple[Block, Incidence]]:
+        """The factors that have predictors, and through them give each trait slopes."""
+        blocks = [block for block in self.fit.estimates.description.blocks if block.trend]
+        return [(block, each) for block in blocks for each in block.incidences if each.dpar == self.dpar]
+
+    @cached_property
+    def written(self) -> list[Terms]:
+        coders = [self.fit.estimates.description.regressions[self.dpar].coding]
+        found = [_terms(coder) for coder in (*coders, *(each.coding for _, each in self.random))]
+        for block, each in self.ordinations:
+            own, lv = _terms(each.coding), self.fit.model.terms[block.name].keyword.lv
+            found.append(Terms(False, fixed=tuple(a + b for a in _each(own) for b in lv.fixed)))
+        return found
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """All that the predictor reads."""
+        cells = self.fit.model.cells
+        return cells.table.used([cells.trait, *(variable for terms in self.written for variable in terms.variables)])
+
+    @cached_property
+    def of_traits(self) -> list[str]:
+        """The columns that describe the traits rather than the rows."""
+        return [name for name in self.columns if describes_traits(self.fit, name)]
+
+    def cells(self, rows: Ints) -> Table:
+        """Every trait at each of these rows of the fitted cells, with the rows varying fastest."""
+        cells = self.fit.model.cells
+        first = np.repeat([cells.rows[t][0] for t in self.traits], len(rows))
+        own = {name: cells.table.column(name).take(first) for name in self.of_traits}
+        return cells.table.take(np.tile(rows, len(self.traits))).with_columns(**own)
+
+    def on(self, table: Table, offset: bool = True) -> "Predictor":
+        design = self.fit.estimates.description.regressions[self.dpar].coding.design(table)
+        level = table.grouping([self.fit.model.cells.trait]).recoded(self.fit.model.traits).codes
+        random = {block.name: [] for block, _ in self.random}  # type: ignore[var-annotated]
+        for block, each in self.random:
+            random[block.name].append(replace(each, design=_coder(each).design(table), level=level))
+        trends = []
+        for block, each in self.ordinations:
+            assert block.trend and block.low_rank and block.low_rank.scores
+            trend = block.trend._replace(design=block.low_rank.scores.coding.design(table))
+            trends.append((trend, replace(each, design=_coder(each).design(table))))
+
+        def predictor(values: Values, effects: Mapping[str, Floats]) -> Floats:
+            eta = design.offset * offset + (combine(design, values[f"b_{self.dpar}"]) if design.columns else 0)
+            for name in random.keys() & effects.keys():
+                eta = eta + sum(each.predictor(effects[name]) for each in random[name])
+            for trend, each in trends:
+                loadings = trend.factor.matrix(values)[..., 0, :, :][..., each.member, :]
+                eta = eta + ((loadings * each.design.value[..., None]).sum(-2) * trend.scores(values)).sum(-1)
+            return eta.reshape(*eta.shape[:-1], len(self.traits), -1)
+
+        return predictor
+
+    @cached_property
+    def coding(self) -> Coding:
+        """The model as one trait sees it: every term, without the variables that describe traits."""
+        table, own = self.fit.model.cells.table, set(self.of_traits)
+        terms = [term for each in self.written for term in _each(each)]
+        rest = [tuple(v for v in term if not set(table.used([v])) <= own) for term in terms]
+        return Coding.learn(Terms(() in rest, fixed=tuple(filter(None, rest))), table)
+
+
+type Predictor = Callable[[Values, Mapping[str, Floats]], Floats]  # from values and effects to (..., traits, rows)
+
+
+def _each(terms: Terms) -> tuple[tuple[Expr, ...], ...]:
+    """The intercept is the empty term."""
+    return (*[()] * terms.intercept, *terms.fixed)
+
+
+def _coder(incidence: Incidence) -> Coder:
+    assert incidence.coding is not None
+    return incidence.coding
+
+
+def _terms(coder: Coder | None) -> Terms:
+    inner = coder.coding if isinstance(coder, ByTrait) else coder
+    assert isinstance(inner, Coding)
+    return inner.terms
+
+
+def describes_traits(fit: "Fit", name: str) -> bool:
+    """Whether a column of the cells has one value for each trait."""
+    cells = fit.model.cells
+    column = cells.table.column(name)
+    values = column.codes if isinstance(column, Factor) else column
+    return bool(np.array_equal(values, values[[rows[0] for rows in cells.rows]][cells.code]))
+
+
+def extract_coefficients(fit: "Fit", dpar: str | None = None, prob: float = 0.95) -> pd.DataFrame:
+    """Each trait's own intercept and slopes, with errors and intervals.
+
+    They add up its fixed coefficients, those of its group in `column_data`, its random deviations from a `*_coef`
+    term, and what `lv =` passes on through its loadings. The errors allow for all of these together.
+
+    >>> import gllvm
+    >>> sites, species, tree = gllvm.datasets.community()
+    >>> formula = "traits(starts_with('plant')) ~ 0 + pathway + latitude:pathway + column_coef(1 + latitude | trait)"
+    >>> fit = gllvm.fit(formula, sites, column_data=species)
+    >>> fit.extract_coefficients().loc[:1, ["trait", "term"]].values.tolist()
+    [['plant_001', 'Intercept'], ['plant_001', 'latitude']]
+    """
+    curves, intervals = Curves.of(fit, dpar), Intervals.read(fit, True, None, prob, {})
+    coding, estimates = curves.coding, fit.estimates
+    if not (size := len(coding.names)):
+        raise ValueError(f"The formula for {curves.dpar} has no coefficients.")
+    # A trait's predictor is linear in these columns, so its values at a few rows that span them give its coefficients.
+    rows = linalg.qr(coding.design(fit.model.cells.table).dense().T, mode="r", pivoting=True)[1][:size]
+    table = curves.cells(rows)
+    predictor = curves.on(table, offset=False)
+    solver = np.linalg.inv(coding.design(table).dense().reshape(-1, size, size))
+
+    def coefficients(values: Values, effects: Mapping[str, Floats]) -> Floats:
+        return flat(np.matvec(solver, predictor(values, effects)))
+
+    if curves.random:
+        summary = intervals.of_draws(
+            lambda draws: coefficients(draws.values, draws.effects),
+            lambda: coefficients(estimates.values, estimates.effects),
+        )
+    else:
+        summary = intervals.of(lambda values: coefficients(values, {}))
+    return intervals.matrix(curves.labels, pd.Index(coding.names, name="term"), summary)

@@ -1,0 +1,100 @@
+"""Estimates of a quantity, with intervals when they are asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+import drm
+from drm.arrays import Floats
+from drm.estimates import Draws, Quantity, Summary
+from drm.results.quantities import Derived
+from drm.results.tables import checked_prob, choice, titled
+
+DRAWS = 2000
+BATCH = 20_000_000  # the numbers that a batch of drawn effects may hold
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """What an extractor was asked for. Without a `method` there are estimates alone."""
+
+    fit: drm.Fit
+    method: str | None
+    prob: float
+    options: Mapping[str, Any]
+
+    @classmethod
+    def read(
+        cls, fit: drm.Fit, conf_int: bool, method: str | None, prob: float, options: Mapping, *others: str
+    ) -> "Intervals":
+        """Naming a `method` asks for intervals too. `others` are an extractor's own methods."""
+        own = fit.estimates.interval_method
+        if method not in (None, "none"):
+            method = choice("method", method, (own, *("profile", "bootstrap") * (own == "wald"), *others))
+        else:
+            method = own if conf_int else None
+        if options and method not in ("profile", "bootstrap"):
+            raise TypeError(f"There is no argument '{next(iter(options))}' here, unless method='bootstrap' takes it.")
+        return cls(fit, method, checked_prob(prob), options)
+
+    @np.errstate(invalid="ignore", divide="ignore")  # a share of no variance is missing
+    def of(self, quantity: Quantity, support: str = "real") -> Summary:
+        """`quantity` gives (..., numbers). `support` may also be "variance"."""
+        estimates = self.fit.estimates
+        if self.method is None:
+            estimate = estimates.estimate(quantity)
+            return Summary(estimate, *np.full((3, len(estimate)), np.nan))
+        if support == "variance" and estimates.interval_method == "wald":
+            # A variance is flat at 0, where the delta method would call it certain; its SD is not.
+            sd = self.of(lambda values: quantity(values) ** 0.5, "positive")
+            return Summary(sd.estimate**2, 2 * sd.estimate * sd.std_error, sd.lower**2, sd.upper**2)
+        summary = estimates.summarise(quantity, self.prob, support.replace("variance", "positive"))
+        if self.method in ("profile", "bootstrap"):
+            derived = Derived(quantity, [str(at) for at in range(len(summary.estimate))], support)
+            found = self.fit.confint(derived, method=self.method, prob=self.prob, **self.options)
+            return summary._replace(lower=found["lower"].to_numpy(), upper=found["upper"].to_numpy())
+        return summary
+
+    def of_draws(self, function: Callable[[Draws], Floats], at_mode: Callable[[], Floats]) -> Summary:
+        """For a function of the random effects too: over the posterior, or over draws from its approximation."""
+        estimates = self.fit.estimates
+        if estimates.interval_method == "posterior":
+            drawn = function(estimates.sample)  # type: ignore[attr-defined]
+            tails = np.quantile(drawn, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=0)
+            return Summary(np.median(drawn, axis=0), drawn.std(axis=0, ddof=1), *tails)
+        estimate, error = at_mode(), np.nan
+        if self.method is not None:
+            choice("method", self.method, ["wald"])
+            batch, rng = int(np.clip(BATCH // estimates.description.size, 1, DRAWS)), np.random.default_rng(0)
+            squares = [((function(estimates.draws(batch, rng)) - estimate) ** 2).mean(0) for _ in range(DRAWS // batch)]
+            error = np.sqrt(np.mean(squares, axis=0))
+        half = special.ndtri((1 + self.prob) / 2) * error
+        return Summary(estimate, error + 0 * estimate, estimate - half, estimate + half)
+
+    def table(self, labels: Mapping[str, Sequence[Any]], summary: Summary) -> pd.DataFrame:
+        """A row for each number."""
+        assert self.method is not None
+        numbers = {name: np.ravel(values) for name, values in summary._asdict().items()}
+        return titled(pd.DataFrame({**labels, **numbers}), self.method, self.prob)
+
+    def series(self, name: str, labels: pd.Index, summary: Summary) -> Any:
+        """The estimates as a Series; or, with intervals, a row for each."""
+        if self.method is None:
+            return pd.Series(summary.estimate, labels, name=name)
+        return self.table({str(labels.name): labels}, summary)
+
+    def matrix(self, rows: pd.Index, columns: pd.Index, summary: Summary) -> pd.DataFrame:
+        """The estimates as a matrix; or, with intervals, a row for each of its entries."""
+        if self.method is None:
+            return pd.DataFrame(summary.estimate.reshape(len(rows), len(columns)), rows, columns)
+        labels = {str(rows.name): rows.repeat(len(columns)), str(columns.name): np.tile(columns, len(rows))}
+        return self.table(labels, summary)
+
+
+def flat(matrix: Floats) -> Floats:
+    """The last two axes as one."""
+    return matrix.reshape(*matrix.shape[:-2], -1)
