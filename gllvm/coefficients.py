@@ -1,7 +1,6 @@
 """Each trait's own regression on the predictors of the rows, whichever terms of the model make it up."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,12 +10,13 @@ from scipy import linalg
 
 from drm.arrays import Floats, Ints
 from drm.effects.block import Block, Incidence
-from drm.effects.parameters import Values
-from drm.effects.regression import Coder, combine
+from drm.effects.regression import Coder
 from drm.formula import Coding, Expr, Factor, Table, Terms
+from drm.results import uncertainty
+from drm.results.rows import Rows
 from drm.results.tables import choice
 from gllvm.coding import ByTrait
-from gllvm.intervals import Intervals, flat
+from gllvm.intervals import Intervals
 
 if TYPE_CHECKING:
     from gllvm.results import Fit
@@ -36,7 +36,9 @@ class Curves:
 
     @cached_property
     def traits(self) -> Ints:
-        return np.flatnonzero(self.fit.model.cells.having(self.dpar))
+        """Those that have the dpar, and estimate it."""
+        fixed = ~np.isnan(self.fit.model.residual.sd) & (self.dpar == "sigma")
+        return np.flatnonzero(self.fit.model.cells.having(self.dpar) & ~fixed)
 
     @cached_property
     def labels(self) -> pd.Index:
@@ -81,28 +83,14 @@ class Curves:
         own = {name: cells.table.column(name).take(first) for name in self.of_traits}
         return cells.table.take(np.tile(rows, len(self.traits))).with_columns(**own)
 
-    def on(self, table: Table, offset: bool = True) -> "Predictor":
-        design = self.fit.estimates.description.regressions[self.dpar].coding.design(table)
-        level = table.grouping([self.fit.model.cells.trait]).recoded(self.fit.model.traits).codes
-        random = {block.name: [] for block, _ in self.random}  # type: ignore[var-annotated]
-        for block, each in self.random:
-            random[block.name].append(replace(each, design=_coder(each).design(table), level=level))
-        trends = []
-        for block, each in self.ordinations:
-            assert block.trend and block.low_rank and block.low_rank.scores
-            trend = block.trend._replace(design=block.low_rank.scores.coding.design(table))
-            trends.append((trend, replace(each, design=_coder(each).design(table))))
+    def rows(self, table: Table, deviations: bool = True) -> Rows:
+        """The model on these cells, with or without each trait's random `deviations`."""
+        return Rows(self.fit, table, [block.name for block, _ in self.random if deviations], [self.dpar])
 
-        def predictor(values: Values, effects: Mapping[str, Floats]) -> Floats:
-            eta = design.offset * offset + (combine(design, values[f"b_{self.dpar}"]) if design.columns else 0)
-            for name in random.keys() & effects.keys():
-                eta = eta + sum(each.predictor(effects[name]) for each in random[name])
-            for trend, each in trends:
-                loadings = trend.factor.matrix(values)[..., 0, :, :][..., each.member, :]
-                eta = eta + ((loadings * each.design.value[..., None]).sum(-2) * trend.scores(values)).sum(-1)
-            return eta.reshape(*eta.shape[:-1], len(self.traits), -1)
-
-        return predictor
+    def along(self, table: Table, deviations: bool = True) -> Floats:
+        """The fitted predictor on cells that `cells` made, shaped (traits, rows)."""
+        eta = uncertainty.central_predictors(self.fit.estimates, self.rows(table, deviations))
+        return eta[self.dpar].reshape(len(self.traits), -1)
 
     @cached_property
     def coding(self) -> Coding:
@@ -113,17 +101,9 @@ class Curves:
         return Coding.learn(Terms(() in rest, fixed=tuple(filter(None, rest))), table)
 
 
-type Predictor = Callable[[Values, Mapping[str, Floats]], Floats]  # from values and effects to (..., traits, rows)
-
-
 def _each(terms: Terms) -> tuple[tuple[Expr, ...], ...]:
     """The intercept is the empty term."""
     return (*[()] * terms.intercept, *terms.fixed)
-
-
-def _coder(incidence: Incidence) -> Coder:
-    assert incidence.coding is not None
-    return incidence.coding
 
 
 def _terms(coder: Coder | None) -> Terms:
@@ -154,23 +134,15 @@ def extract_coefficients(fit: "Fit", dpar: str | None = None, prob: float = 0.95
     [['plant_001', 'Intercept'], ['plant_001', 'latitude']]
     """
     curves, intervals = Curves.of(fit, dpar), Intervals.read(fit, True, None, prob, {})
-    coding, estimates = curves.coding, fit.estimates
+    coding = curves.coding
     if not (size := len(coding.names)):
         raise ValueError(f"The formula for {curves.dpar} has no coefficients.")
     # A trait's predictor is linear in these columns, so its values at a few rows that span them give its coefficients.
-    rows = linalg.qr(coding.design(fit.model.cells.table).dense().T, mode="r", pivoting=True)[1][:size]
-    table = curves.cells(rows)
-    predictor = curves.on(table, offset=False)
-    solver = np.linalg.inv(coding.design(table).dense().reshape(-1, size, size))
-
-    def coefficients(values: Values, effects: Mapping[str, Floats]) -> Floats:
-        return flat(np.matvec(solver, predictor(values, effects)))
-
-    if curves.random:
-        summary = intervals.of_draws(
-            lambda draws: coefficients(draws.values, draws.effects),
-            lambda: coefficients(estimates.values, estimates.effects),
-        )
-    else:
-        summary = intervals.of(lambda values: coefficients(values, {}))
+    design = coding.design(fit.model.cells.table).dense()
+    spanning = linalg.qr((design / np.linalg.norm(design, axis=0)).T, mode="r", pivoting=True)[1][:size]
+    rows = curves.rows(table := curves.cells(spanning))
+    solver = linalg.block_diag(*np.linalg.inv(coding.design(table).dense().reshape(-1, size, size)))
+    offset = rows.regressions[curves.dpar].design.offset
+    target = uncertainty.Target(lambda values, eta: (eta[curves.dpar] - offset)[..., None])
+    summary = uncertainty.summarise(fit.estimates, rows, target, prob, solver)
     return intervals.matrix(curves.labels, pd.Index(coding.names, name="term"), summary)

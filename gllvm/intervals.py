@@ -13,8 +13,9 @@ from drm.arrays import Floats
 from drm.estimates import Draws, Quantity, Summary
 from drm.results.quantities import Derived
 from drm.results.tables import checked_prob, choice, titled
+from drm.results.uncertainty import summarise_draws
 
-DRAWS = 2000
+DRAWS, FEWEST_DRAWS = 4000, 250  # a large model takes the fewest
 BATCH = 20_000_000  # the numbers that a batch of drawn effects may hold
 
 
@@ -63,14 +64,12 @@ class Intervals:
         """For a function of the random effects too: over the posterior, or over draws from its approximation."""
         estimates = self.fit.estimates
         if estimates.interval_method == "posterior":
-            drawn = function(estimates.sample)  # type: ignore[attr-defined]
-            tails = np.quantile(drawn, [(1 - self.prob) / 2, (1 + self.prob) / 2], axis=0)
-            return Summary(np.median(drawn, axis=0), drawn.std(axis=0, ddof=1), *tails)
+            return summarise_draws(function(estimates.sample), self.prob)  # type: ignore[attr-defined]
         estimate, error = at_mode(), np.nan
         if self.method is not None:
-            choice("method", self.method, ["wald"])
             batch, rng = int(np.clip(BATCH // estimates.description.size, 1, DRAWS)), np.random.default_rng(0)
-            squares = [((function(estimates.draws(batch, rng)) - estimate) ** 2).mean(0) for _ in range(DRAWS // batch)]
+            batches = (estimates.draws(batch, rng) for _ in range(min(DRAWS // batch, FEWEST_DRAWS // batch + 1)))
+            squares = [((function(draws) - estimate) ** 2).mean(axis=0) for draws in batches]
             error = np.sqrt(np.mean(squares, axis=0))
         half = special.ndtri((1 + self.prob) / 2) * error
         return Summary(estimate, error + 0 * estimate, estimate - half, estimate + half)

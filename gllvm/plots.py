@@ -167,7 +167,7 @@ def _scatter(ax: "Axes", points: Floats, name: str | None, column: Floats | Fact
 
 
 def _arrows(ax: "Axes", loadings: pd.DataFrame, points: Floats) -> None:
-    """The longest arrow reaches about as far as the scores do. A name is left out where it would cover another."""
+    """The longest arrow reaches about as far as the scores do. A name that would cover another moves, or goes."""
     length, single = np.linalg.norm(loadings, axis=1), loadings.shape[1] == 1
     reach = np.quantile(np.linalg.norm(points[:, : loadings.shape[1]], axis=1), 0.98) or 1.0
     ends = loadings.to_numpy() * reach / (length.max() or 1.0)
@@ -175,20 +175,18 @@ def _arrows(ax: "Axes", loadings: pd.DataFrame, points: Floats) -> None:
     ends = np.column_stack([ends, heights]) if single else ends
     ax.update_datalim(ends * [1.55, 1 if single else 1.1])
     ax.autoscale_view()
-    spacing, named = [0.6 * reach, len(points) / 30 if single else 0.09 * reach], np.empty((0, 2))
+    spacing, named = np.array([0.6 * reach, len(points) / 30 if single else 0.09 * reach]), np.empty((0, 2))
     for at in np.argsort(-length):
-        x, y = ends[at]
-        clear = len(named) < MOST_NAMED and (np.abs(named - ends[at]) > spacing).any(axis=1).all()
-        style = {"arrowstyle": "->", "color": "#a02c2c", "alpha": 1 if clear else 0.25, "shrinkA": 0, "shrinkB": 0}
+        x, y = place = ends[at].copy()
+        while (covered := (np.abs((named - place) / spacing) < 1).all(axis=1) & (named[:, 0] * x > 0)).any():
+            place[1] += np.copysign(spacing[1] / 4, y - named[covered, 1].mean() if place[1] == y else place[1] - y)
+        shown = len(ends) <= MOST_NAMED or (len(named) < MOST_NAMED and place[1] == y)
+        style = {"arrowstyle": "->", "color": "#a02c2c", "alpha": 1 if shown else 0.25, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", (x, y), (0, y * single), arrowprops=style)
-        if clear or len(ends) <= MOST_NAMED:
-            side: dict[str, Any] = {"ha": "left" if x >= 0 else "right", "va": "center", "textcoords": "offset points"}
-            shift = (
-                2 * np.sign(x),
-                0 if clear else 9 * np.sign(y - named[np.abs(named - ends[at]).sum(1).argmin(), 1]),
-            )
-            ax.annotate(plain(loadings.index[at]), (x, y), shift, color="#a02c2c", fontsize=8, **side)
-            named = np.vstack([named, ends[at]])
+        if shown:
+            side = "left" if x >= 0 else "right"
+            ax.text(*place, f" {plain(loadings.index[at])} ", color="#a02c2c", fontsize=8, ha=side, va="center")
+            named = np.vstack([named, place])
 
 
 def plot_curves(
@@ -210,19 +208,17 @@ def plot_curves(
     >>> len(fit.plot_curves("elevation").lines)
     6
     """
-    curves, cells, estimates = Curves.of(fit, dpar), fit.model.cells, fit.estimates
+    curves, cells = Curves.of(fit, dpar), fit.model.cells
     predictors = [name for name in curves.columns if name not in curves.of_traits]
     focal = cells.table.column(choice("x", x, predictors))
     grid = np.arange(len(focal.levels)) if isinstance(focal, Factor) else np.linspace(focal.min(), focal.max(), 100)
     table = curves.cells(np.zeros(len(grid), int))
     held = {name: _typical(cells.table.column(name), len(table)) for name in predictors}
     along = np.tile(grid, len(curves.traits))
-    predictor = curves.on(
-        table.with_columns(**held | {x: Factor(along, focal.levels) if isinstance(focal, Factor) else along})
-    )
+    table = table.with_columns(**held | {x: Factor(along, focal.levels) if isinstance(focal, Factor) else along})
     links = [cells.families[t].links[curves.dpar] for t in curves.traits]
     linked = choice("scale", scale, ("response", "link")) == "link"
-    own, fixed = (predictor(estimates.values, effects) for effects in (estimates.effects, {}))
+    own, fixed = curves.along(table), curves.along(table, deviations=False)
 
     def natural(eta: Floats, t: int) -> Floats:
         return eta if linked else links[t].inverse(eta)
@@ -235,7 +231,7 @@ def plot_curves(
     lines = [ax.plot(grid, natural(eta, t), color=colours[groups.codes[t]], **style)[0] for t, eta in enumerate(own)]
     if by:
         members = [np.flatnonzero(groups.codes == k) for k in range(len(colours))]
-        means = [natural(fixed[own].mean(axis=0), own[0]) for own in members]
+        means = [natural(fixed[each].mean(axis=0), each[0]) for each in members]
         lines = [ax.plot(grid, mean, "--", color=c, linewidth=2.4)[0] for mean, c in zip(means, colours)]
     if len(lines) <= MOST_NAMED:
         _legend(ax, lines, groups.levels, by)

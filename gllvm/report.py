@@ -8,6 +8,7 @@ import pandas as pd
 
 from drm.arrays import Floats
 from drm.effects.parameters import Values
+from drm.errors import listing
 from drm.estimates import Draws
 from drm.results.quantities import Derived
 from drm.results.report import Section
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gllvm.results import Fit
 
 MOST_PAIRED = 150  # with more traits than this, all the pairs are too many to name, or to hold for every draw
+NEGLIGIBLE = 1e-4  # as a share of a trait's SD
 WHY_MAP = (
     "MAP is the default here, with a weak prior on the loadings: under ML the loadings of presences and categories "
     "often run away. print(fit.model) shows the priors, and method='ml' does without them."
@@ -29,12 +31,7 @@ def sections(fit: "Fit") -> list[Section]:
     found, defined = [], _has_link_residuals(fit)
     for name, level in fit.levels.items():
         if level.block.low_rank:
-            table = fit.extract_loadings(name)
-            if level.has_unique:
-                table["unique variance"] = fit.extract_sigma(name, "unique")
-            if level.has_shared and defined:
-                table["communality"] = fit.extract_communality(name, "auto" if level.has_unique else "full")
-            found.append(Section(f"Loadings at level '{name}' ({level.block.grouping})", table))
+            found.append(_loadings_section(fit, name, defined))
         if level.block.trend:
             found.append(Section(f"Effects of the predictors of level '{name}'", fit.extract_lv_effects(name)))
     if sum(len(level.intercepts) > 0 for level in fit.levels.values()) > 1 and defined:
@@ -45,6 +42,21 @@ def sections(fit: "Fit") -> list[Section]:
     if fit.method == fit.model.default_method == "map":
         found.append(Section("Method", remarks=[WHY_MAP]))
     return found
+
+
+def _loadings_section(fit: "Fit", name: str, with_communality: bool) -> Section:
+    """What is 0 but for the optimiser's last step is shown as 0."""
+    level, loadings = fit.levels[name], fit.extract_loadings(name)
+    least = NEGLIGIBLE * level.block.setting.scale
+    table = loadings.where(loadings.abs().gt(least, axis=0), 0.0)
+    empty = table.columns[(table == 0).all()].tolist()
+    if level.has_unique:
+        unique = fit.extract_sigma(name, "unique")
+        table["unique variance"] = unique.where(unique > least**2, 0.0)
+    if level.has_shared and with_communality:
+        table["communality"] = fit.extract_communality(name)
+    remarks = [f"No trait loads on {listing(empty)}, so fewer factors fit as well."] if empty else []
+    return Section(f"Loadings at level '{name}' ({level.block.grouping})", table, remarks)
 
 
 def _has_link_residuals(fit: "Fit") -> bool:
