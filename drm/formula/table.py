@@ -56,6 +56,11 @@ class Table:
         return self._labelled.index if self._rows is None else self._labelled.index[self._rows]
 
     @property
+    def places(self) -> Ints:
+        """The position of each row among the caller's."""
+        return np.arange(len(self)) if self._rows is None else self._rows
+
+    @property
     def left_out(self) -> pd.Index:
         """The labels of the caller's rows that were not taken."""
         return self.index[:0] if self._rows is None else self._labelled.index.delete(self._rows)

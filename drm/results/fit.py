@@ -9,9 +9,13 @@ import pandas as pd
 
 from drm.estimates import Draws, Estimates
 from drm.formula import Name
-from drm.results import quantities, tables
+from drm.results import prediction, quantities, tables
+from drm.results.imputation import impute
 from drm.results.quantities import Derived
+from drm.results.ranef import ranef
 from drm.results.report import Report, Section
+from drm.results.residuals import residuals
+from drm.results.simulation import simulate
 from drm.results.summary import heading, summary
 
 
@@ -66,6 +70,16 @@ class Fit:
     coef_table = tables.coef_table
     sds = tables.sds
     corpairs = tables.corpairs
+    ranef = ranef
+    fitted = prediction.fitted
+    sigma = prediction.sigma
+    rho12 = prediction.rho12
+    weights = prediction.weights
+    residuals = residuals
+    predict = prediction.predict
+    predict_parameters = prediction.predict_parameters
+    impute = impute
+    simulate = simulate
 
     @cached_property
     def idata(self) -> Any:

@@ -63,6 +63,7 @@ class Source(ABC):
     pattern: tuple[Ints, Ints]  # rows and columns of the lower triangle of Q, each once, with the whole diagonal
     shape: Shape | None = None
     origin: str = "the source"  # what messages call the object that the labels came from
+    keyed_by = "label"  # what `extend` takes for a new level: its "label", a "pair", an id and a "time", or a "place"
 
     @property
     def nodes(self) -> int:
@@ -97,6 +98,10 @@ class Source(ABC):
         if factor is None:
             raise np.linalg.LinAlgError(f"The precision from {self.origin} is singular at these parameter values.")
         return factor.correlate(rng.standard_normal((self.nodes, r)))
+
+    def variance_at(self, new: Any, a: float) -> Floats:
+        """The diagonal of K at the levels `new`, which are given as for `extend`."""
+        return self.variance(a)[locate(new, self.labels, self.origin)]
 
     def extend(self, new: Any, a: float) -> Extension:
         """The field at the levels `new`, given the nodes. A level that the source cannot place is a DataError."""

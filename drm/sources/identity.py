@@ -1,6 +1,6 @@
 """Unrelated levels: K = I."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,9 @@ class Independent(Source):
 
     def variance(self, a: float) -> Floats:
         return np.ones(self.nodes)
+
+    def variance_at(self, new: Sized, a: float) -> Floats:
+        return np.ones(len(new))
 
     def draw(self, rng: np.random.Generator, a: float, r: int) -> Floats:
         return rng.standard_normal((self.nodes, r))

@@ -52,6 +52,8 @@ class Margin:
 class Interaction(Source):
     """A node for each pair of nodes, with Q = Q1 (x) Q2."""
 
+    keyed_by = "pair"
+
     def __init__(self, pairs: Sequence[tuple[str, str]], tree1: Tree, tree2: Tree) -> None:
         left, right = zip(*pairs)
         self._margins = Margin(tree1, left, "the first tree"), Margin(tree2, right, "the second tree")
@@ -72,6 +74,10 @@ class Interaction(Source):
 
     def variance(self, a: float) -> Floats:
         return self._first.variance(a) * self._second.variance(a)
+
+    def variance_at(self, new: Sequence[tuple[str, str]], a: float) -> Floats:
+        first, second = (m.whole.variance(a)[m.places(side)] for m, side in zip(self._margins, zip(*new)))
+        return first * second
 
     def extend(self, new: Sequence[tuple[str, str]], a: float) -> Extension:
         (w1, k1, e1), (w2, k2, e2) = (margin.condition(side) for margin, side in zip(self._margins, zip(*new)))

@@ -78,6 +78,9 @@ class KnownCovariance(Source):
     def draw(self, rng: np.random.Generator, a: float, r: int) -> Floats:
         return self._root @ rng.standard_normal((self.nodes, r))
 
+    def variance_at(self, new: Sequence[str], a: float) -> Floats:
+        return self._whole.diagonal()[locate(new, self._whole_labels, self.origin)]
+
     def extend(self, new: Sequence[str], a: float) -> Extension:
         found = locate(new, self._whole_labels, self.origin)
         cross = self._whole[found][:, self._basis].toarray()

@@ -7,7 +7,7 @@ With the mass C, the stiffness G, kappa = sqrt(8) / range and H = kappa^2 C + G,
 where 4 pi kappa^2 makes the variance 1, up to the errors of the mesh and its border.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +22,8 @@ from drm.sources.triangulation import Mesh
 
 
 class Matern(Source):
+    keyed_by = "place"
+
     def __init__(self, levels: Sequence[str], mesh: Mesh, fixed: float | None) -> None:
         from drm.sparse import Pattern
 
@@ -90,6 +92,9 @@ class Matern(Source):
 
     def variance(self, a: float) -> Floats:
         return np.ones(len(self.labels))
+
+    def variance_at(self, new: Sized, a: float) -> Floats:
+        return np.ones(len(new))
 
     def draw(self, rng: np.random.Generator, a: float, r: int) -> Floats:
         k2 = self._kappa2(a)

@@ -1,7 +1,7 @@
 """A stationary AR(1) series of variance 1 within each id: values a gap g apart have the correlation phi^g."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from types import ModuleType
 
 import numpy as np
@@ -23,6 +23,7 @@ class Series(Recursive):
     """Nodes run through each id in time. After a gap g, w = phi^g and d = 1 - w^2."""
 
     shape: Shape
+    keyed_by = "time"
 
     def __init__(self, ids: Sequence[str], times: Floats) -> None:
         code, self._ids = pd.factorize(pd.Index(ids))
@@ -83,6 +84,9 @@ class Series(Recursive):
 
     def variance(self, a: float) -> Floats:
         return np.ones(len(self.labels))
+
+    def variance_at(self, new: Sized, a: float) -> Floats:
+        return np.ones(len(new))
 
     def extend(self, new: Sequence[tuple[str, float]], a: float) -> Extension:
         """A new time depends only on the nodes just before and after it, and on new times between the same two."""

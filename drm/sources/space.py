@@ -1,6 +1,6 @@
 """Levels related by the distances between them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Real
 from types import ModuleType
 from typing import Any
@@ -27,6 +27,8 @@ def distances(a: Floats, b: Floats) -> Floats:
 
 class Exponential(Source):
     """K = exp(-distance / range) + 1e-6 I, which is dense."""
+
+    keyed_by = "place"
 
     def __init__(self, levels: Sequence[str], coords: Any, range: Any) -> None:
         self.labels, self._locations = pd.Index(levels), read_locations(coords)
@@ -79,6 +81,9 @@ class Exponential(Source):
 
     def variance(self, a: float) -> Floats:
         return np.full(self.nodes, 1 + NUGGET)
+
+    def variance_at(self, new: Sized, a: float) -> Floats:
+        return np.full(len(new), 1 + NUGGET)
 
     def draw(self, rng: np.random.Generator, a: float, r: int) -> Floats:
         return self._root(a) @ rng.standard_normal((self.nodes, r))
