@@ -9,7 +9,8 @@ import pandas as pd
 
 from drm.estimates import Draws, Estimates
 from drm.formula import Name
-from drm.results import prediction, quantities, tables
+from drm.results import components, intervals, prediction, quantities, tables
+from drm.results.bootstrap import bootstrap
 from drm.results.imputation import impute
 from drm.results.quantities import Derived
 from drm.results.ranef import ranef
@@ -80,6 +81,13 @@ class Fit:
     predict_parameters = prediction.predict_parameters
     impute = impute
     simulate = simulate
+    confint = intervals.confint
+    profile = intervals.profile
+    bootstrap = bootstrap
+    r2 = components.r2
+    repeatability = components.repeatability
+    heritability = components.heritability
+    phylo_signal = components.phylo_signal
 
     @cached_property
     def idata(self) -> Any:
@@ -113,7 +121,7 @@ class Fit:
 
     def named_quantities(self) -> dict[str, Derived]:
         """Everything that `confint`, `profile` and `bootstrap` know by name."""
-        return quantities.parameters(self.estimates.description)
+        return quantities.parameters(self.estimates.description) | components.shares(self)
 
     def posterior_variables(self, draws: Draws) -> dict[str, Any]:
         """More variables for `idata`."""

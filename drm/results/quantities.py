@@ -26,6 +26,7 @@ class Derived(NamedTuple):
     labels: Sequence[str]
     support: str = "real"  # or "positive", "correlation" or "proportion"
     basic: bool = False  # whether `confint()` gives it without being asked
+    coefficients: str | None = None  # the name of the coefficients of which it is a linear function, if it is one
 
 
 def estimated_blocks(description: Description) -> Iterator[Block]:
@@ -112,7 +113,7 @@ def parameters(description: Description) -> dict[str, Derived]:
         name, size = regression.parameter.name, regression.parameter.size
         natural = label in description.regressions and label not in locations and is_constant(description, label)
         if size:
-            found[name] = Derived(partial(read, name), regression.parameter.labels, "real", not natural)
+            found[name] = Derived(partial(read, name), regression.parameter.labels, "real", not natural, name)
         if natural:
             link = link_of(description, label)
             found[label] = Derived(partial(_inverse_link, link, name), [""], LINK_SUPPORTS.get(link.name, "real"), True)

@@ -1,0 +1,148 @@
+"""Confidence intervals by Wald's, Satterthwaite's, the profile's or the bootstrap's method."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from drm.arrays import Floats
+from drm.laplace.approximation import Approximation
+from drm.laplace.fitting import fit_laplace
+from drm.results.bootstrap import Bootstrap, at_a_maximum, bootstrap
+from drm.results.profile import Profile
+from drm.results.quantities import Derived
+from drm.results.satterthwaite import degrees_of_freedom, dpars_with_df
+from drm.results.selection import element, full_name, select
+from drm.results.simulation import checked_count
+from drm.results.tables import checked_prob, choice
+
+if TYPE_CHECKING:
+    from drm.results.fit import Fit
+
+METHODS = ("wald", "satterthwaite", "profile", "bootstrap")
+HESSIANS = 25  # what the two limits of a profile usually take
+BUDGET = 6e10  # rough nanoseconds of profiling, past which the default is Wald's interval
+
+
+class Intervals:
+    """Each method gives the columns `lower`, `upper` and `method` for one quantity, and perhaps `df`."""
+
+    def __init__(self, fit: "Fit", prob: float) -> None:
+        self.fit, self.estimates, self.prob = fit, fit.estimates, prob
+        regressions = self.estimates.description.regressions
+        self.with_df = {regressions[dpar].parameter.name for dpar in dpars_with_df(self.estimates)}
+
+    def defaults(self, chosen: list[tuple[str, Derived]]) -> list[str]:
+        if not isinstance(self.estimates, Approximation) or self.estimates.method == "map":
+            return ["wald"] * len(chosen)
+        count = sum(len(derived.labels) for _, derived in chosen if not self._has_df(derived))
+        cost = count * HESSIANS * self.estimates.marginal.gradient_cost * self.estimates.marginal.hessian_cost
+        others = "profile" if cost < BUDGET else "wald"
+        return ["satterthwaite" if self._has_df(derived) else others for _, derived in chosen]
+
+    def _has_df(self, derived: Derived) -> bool:
+        return derived.coefficients in self.with_df
+
+    def wald(self, derived: Derived) -> dict[str, Any]:
+        found = self.estimates.summarise(derived.function, self.prob, derived.support)
+        return {"lower": found.lower, "upper": found.upper, "method": self.estimates.interval_method}
+
+    def satterthwaite(self, derived: Derived) -> dict[str, Any]:
+        if not self._has_df(derived):
+            return self.wald(derived)
+        assert isinstance(self.estimates, Approximation) and derived.coefficients
+        name = derived.coefficients
+        contrasts = derived.function({name: np.eye(len(self.estimates.values[name]))}).T
+        df = degrees_of_freedom(self.estimates, name, contrasts)
+        found = self.estimates.summarise(derived.function, self.prob)
+        half = found.std_error * special.stdtrit(df, (1 + self.prob) / 2)
+        return {"lower": found.estimate - half, "upper": found.estimate + half, "method": "satterthwaite", "df": df}
+
+    @cached_property
+    def _by_ml(self) -> Approximation:
+        return fit_laplace(self.fit.model.description, "ml", start=self.estimates)[0]
+
+    def profiler(self, derived: Derived, at: int) -> Profile:
+        """REML has integrated the coefficients away, so whatever depends on them is profiled under ML."""
+        found = Profile(at_a_maximum(self.estimates, "A profile"), element(derived, at), derived.support)
+        return found if found.is_defined else Profile(self._by_ml, element(derived, at), derived.support)
+
+    def profile(self, derived: Derived) -> dict[str, Any]:
+        profiles = (self.profiler(derived, at) for at in range(len(derived.labels)))
+        rows = [(*p.interval(self.prob), "profile" if p.fit is self.estimates else "profile (ML)") for p in profiles]
+        return dict(zip(("lower", "upper", "method"), zip(*rows)))
+
+
+def confint(
+    fit: "Fit",
+    parameters: Any = None,
+    method: "str | Bootstrap | None" = None,
+    prob: float = 0.95,
+    *,
+    support: str = "real",
+    **options: Any,
+) -> pd.DataFrame:
+    """Intervals for coefficients, SDs, correlations and derived quantities, on their natural scales.
+
+    `parameters` is a name from `named_quantities()`, such as "b_mu", "sd_site[Intercept]" or "heritability"; a function
+    of those names, whose values lie in `support` ("real", "positive", "correlation" or "proportion"); or a list or
+    mapping of these. By default it is every parameter of the model.
+
+    `method` is "wald", "satterthwaite", "profile", or "bootstrap" with the options of `bootstrap`. Under ML and REML
+    the default is Satterthwaite's for the mean's coefficients and the profile for the rest, or Wald's where profiles
+    would take minutes. Under MAP it is Wald's, and under NUTS the posterior's quantiles.
+
+    >>> import drm
+    >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
+    >>> fit.confint("sd_species")[["lower", "upper"]].round().values.tolist()
+    [[339.0, 1871.0]]
+    >>> fit.confint({"ratio": lambda p: p["sd_species"] / p["sigma"]})[["parameter", "method"]].values.tolist()
+    [['ratio', 'profile']]
+    """
+    chosen, intervals = select(fit, parameters, support), Intervals(fit, checked_prob(prob))
+    if isinstance(method, str) and method.lower() != fit.estimates.interval_method:
+        method = choice("method", method.lower(), METHODS)
+        at_a_maximum(fit.estimates, f"method='{method}'")
+    elif isinstance(method, str):
+        method = "wald"
+    if method == "bootstrap":
+        method, options = bootstrap(fit, **options), {}
+    if options:
+        raise TypeError(f"confint() has no argument '{min(options)}'. The level is prob=, and n= is for the bootstrap.")
+    tables = []
+    for (name, derived), default in zip(chosen, intervals.defaults(chosen)):
+        if isinstance(method, Bootstrap):
+            found = method.summarise(derived, prob)
+            limits = {"lower": found.lower, "upper": found.upper, "method": "bootstrap"}
+        else:
+            limits = getattr(intervals, method or default)(derived)
+        with np.errstate(all="ignore"):
+            estimate: Floats = fit.estimates.estimate(derived.function)
+        tables.append(pd.DataFrame({"parameter": name, "term": list(derived.labels), "estimate": estimate, **limits}))
+    table = pd.concat(tables, ignore_index=True).assign(prob=prob)
+    table.index = pd.Index(list(map(full_name, table["parameter"], table["term"])))
+    if isinstance(method, Bootstrap):
+        table.attrs = {"replicates": len(method.numbers), "failures": len(method.failures)}
+    return table
+
+
+def profile(fit: "Fit", parameter: Any, prob: float = 0.99, points: int = 30, support: str = "real") -> pd.DataFrame:
+    """The profile likelihood across the `prob` interval of each parameter, given as in `confint`.
+
+    `deviance` is twice the fall in log-likelihood, and `zeta` its signed root, which is straight where Wald is right.
+
+    >>> import drm
+    >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
+    >>> list(fit.profile("sd_species"))
+    ['parameter', 'value', 'deviance', 'zeta']
+    """
+    intervals, rows = Intervals(fit, checked_prob(prob)), []
+    for name, derived in select(fit, parameter, support):
+        for at, label in enumerate(derived.labels):
+            own = intervals.profiler(derived, at)
+            for station in own.curve(prob, checked_count("points", points, 2)):
+                zeta = np.sign(station.x - own.top.x) * station.zeta
+                rows.append((full_name(name, label), station.x, zeta**2, zeta))
+    return pd.DataFrame(rows, columns=["parameter", "value", "deviance", "zeta"])
