@@ -1,7 +1,8 @@
 """The checked model, and the one entrance to every method of fitting."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -9,17 +10,27 @@ from typing import Any, ClassVar
 
 from drm.bayes.priors import Prior
 from drm.description import Description
-from drm.errors import FitWarning, suggestion
+from drm.errors import DataError, FitWarning, listing, suggestion
+from drm.estimates import Estimates
 from drm.formula import Table
 from drm.laplace.fitting import fit_laplace
 from drm.results.fit import Fit
+from drm.results.report import Report, Section
+from drm.sources import Tree, read_trees
 from drm.specify import Formulas, bf, describe
 from drm.specify.arguments import caller_objects
 
 LAPLACE_OPTIONS = ("starts", "start", "seed", "progress", "quadrature")
 NUTS_OPTIONS = ("draws", "tune", "chains", "seed", "target_accept", "progress")
 OPTIONS = {"ml": LAPLACE_OPTIONS, "reml": LAPLACE_OPTIONS, "map": LAPLACE_OPTIONS, "nuts": NUTS_OPTIONS}
-LEAST = {"starts": 1, "draws": 1, "tune": 0, "chains": 1, "seed": 0}  # the options that are whole numbers
+LEAST = {
+    "starts": 1,
+    "draws": 1,
+    "tune": 0,
+    "chains": 1,
+    "seed": 0,
+    "quadrature": 1,
+}  # the options that are whole numbers
 
 # What users of R and PyMC may write, and what to write here.
 SPELLINGS = {
@@ -69,13 +80,82 @@ class Model:
     ) -> None:
         self.formulas, self.family, self.weights, self.priors = bf(formula), family, weights, dict(priors or {})
         self.env = caller_objects(self.formulas.names, env)
-        self.data = Table(data, self.env)
+        self._trees = _lists_of_trees(self.env)
+        self.data = Table(data, self.env | {name: trees[0] for name, trees in self._trees.items()})
         self.description = self._describe()
         if self.priors:
             self.penalty = Prior(self.description, self.priors)  # so that a wrong name is refused at once
 
     def _describe(self) -> Description:
         return describe(self.formulas, self.data, self.family, self.weights)
+
+    def __repr__(self) -> str:
+        return repr(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report()._repr_html_()
+
+    def _report(self) -> Report:
+        from drm.bayes.equations import PRIOR_NOTES, equations, prior_table
+
+        lines = equations(self.description)
+        if self._trees:
+            lines.append(f"Pooled over {len(self.descriptions)} trees.")
+        return Report(
+            [
+                Section(f"Model of {self.description.size:,} rows", None, self.formulas.texts),
+                Section("Equations", None, [*lines, *self.description.notes]),
+                Section("Priors", prior_table(self.description, self.penalty), PRIOR_NOTES),
+            ]
+        )
+
+    @cached_property
+    def descriptions(self) -> tuple[Description, ...]:
+        """One for each tree, where a formula names a list of them. The first is `description`."""
+        others = []
+        for trees in list(zip(*self._trees.values()))[1:]:
+            other = copy(self)
+            other.data = copy(self.data)
+            other.data.env = self.env | dict(zip(self._trees, trees))
+            with warnings.catch_warnings(action="ignore", category=FitWarning):  # the first tree's model gave them
+                others.append(other._describe())
+        return self.description, *others
+
+    def _needs_one_tree(self, what: str) -> None:
+        for name, trees in self._trees.items():
+            raise DataError(
+                f"'{name}' holds {len(trees)} trees, and {what} takes one. Choose one, as in env={{'{name}': "
+                f"{name}[0]}}, or pool over them all with method='nuts'."
+            )
+
+    @cached_property
+    def numpyro(self) -> Callable[..., None]:
+        """The model as a NumPyro function. It conditions on the data, unless it is called with `observed=False`.
+
+        >>> import drm, jax, numpyro
+        >>> model = drm.Model("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
+        >>> with jax.enable_x64(True):
+        ...     sites = numpyro.handlers.trace(numpyro.handlers.seed(model.numpyro, 0)).get_trace()
+        >>> [name for name, site in sites.items() if site["type"] == "sample"]
+        ['b_mu', 'b_sigma', 'sd_species', 'z_species', 'y']
+        """
+        from drm.bayes.function import model_function
+
+        self._needs_one_tree("model.numpyro")
+        return model_function(self.description, self.penalty)
+
+    def prior_predictive(self, draws: int = 1000, seed: int | None = None) -> Any:
+        """An ArviZ result with draws from the priors, and the responses that they imply.
+
+        >>> import drm
+        >>> model = drm.Model("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
+        >>> model.prior_predictive(50, seed=1).prior_predictive["body_mass_g"].shape
+        (1, 50, 333)
+        """
+        from drm.results.idata import prior_idata
+
+        _check_options("nuts", {"draws": draws, "seed": seed})
+        return prior_idata(self, draws, seed)
 
     @property
     def default_method(self) -> str:
@@ -105,14 +185,24 @@ class Model:
         """
         method = _checked_method(self.default_method if method is None else method)
         _check_options(method, options)
+        best, *others = self._sample(options) if method == "nuts" else self._maximise(method, options)
+        for problem in best.problems:
+            _warn(problem)
+        return self.fit_class(self, best, others)
+
+    def _sample(self, options: dict[str, Any]) -> Sequence[Estimates]:
+        from drm.bayes.sampling import fit_nuts
+
+        priors = [self.penalty, *(Prior(description, self.priors) for description in self.descriptions[1:])]
+        return [fit_nuts(self.descriptions, priors, **options)]
+
+    def _maximise(self, method: str, options: dict[str, Any]) -> Sequence[Estimates]:
+        self._needs_one_tree(f"method='{method}'")
         if isinstance(options.get("start"), Fit):
             options["start"] = options["start"].estimates
         if method == "map" and options.get("start") is None and self.penalty.start:
             options["start"] = self.penalty.start
-        best, *others = fit_laplace(self.description, method, self.penalty if method == "map" else None, **options)
-        for problem in best.problems:
-            _warn(problem)
-        return self.fit_class(self, best, others)
+        return fit_laplace(self.description, method, self.penalty if method == "map" else None, **options)
 
 
 def fit(
@@ -147,6 +237,20 @@ def check_names(options: Mapping[str, Any], others: tuple[str, ...] = ()) -> Non
         raise TypeError(f"There is no argument '{name}'. {suggestion(name, choices)}")
 
 
+def _lists_of_trees(env: Mapping[str, Any]) -> dict[str, list[Tree]]:
+    """The objects that hold several trees. Two such lists are paired off in order."""
+
+    def is_tree(item: object) -> bool:
+        newick = isinstance(item, str) and item.rstrip().endswith(";")
+        return newick or isinstance(item, Tree) or hasattr(item, "seed_node") or hasattr(item, "get_terminals")
+
+    lists = {name: value for name, value in env.items() if isinstance(value, list | tuple) or hasattr(value, "_trees")}
+    found = {name: read_trees(value) for name, value in lists.items() if len(value) > 1 and all(map(is_tree, value))}
+    if len({len(trees) for trees in found.values()}) > 1:
+        raise DataError(f"The lists of trees {listing(found)} are paired off in order, so they must be of one length.")
+    return found
+
+
 def _checked_method(method: object) -> str:
     if str(method).lower() not in OPTIONS:
         sampled = str(method).lower() in ("mcmc", "hmc", "bayes", "sampling")
@@ -163,9 +267,11 @@ def _check_options(method: str, options: Mapping[str, Any]) -> None:
             owners = " or ".join(f"'{other}'" for other, names in OPTIONS.items() if name in names)
             raise TypeError(f"'{name}' is an option of method={owners}, but the method here is '{method}'.")
         whole = isinstance(value, Integral) and not isinstance(value, bool)
-        if name in LEAST and not (whole and value >= LEAST[name] or value is None and name in ("starts", "seed")):
+        if name in LEAST and not (
+            whole and value >= LEAST[name] or value is None and name in ("starts", "seed", "quadrature")
+        ):
             raise ValueError(f"{name} must be a whole number of at least {LEAST[name]}, not {value!r}.")
-        if name == "target_accept" and not (isinstance(value, float) and 0 < value < 1):
+        if name == "target_accept" and value is not None and not (isinstance(value, float) and 0 < value < 1):
             raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95, not {value!r}.")
 
 

@@ -105,11 +105,15 @@ class Default:
 
     def log_density(self, x: Array) -> Array:
         """Summed over the last axis, in NumPy or JAX."""
+        return self.kernel(x) + self._constant
+
+    def kernel(self, x: Array) -> Array:
+        """`log_density` without its constant."""
         t = (x - self.loc) / self.scale
         terms = t * (self.a - (self.a == 0) / 2 * t)
         if self.a.any():
             terms = terms - (self.a + self.b) * namespace(x).logaddexp(0, t)
-        return terms.sum(-1) + self._constant
+        return terms.sum(-1)
 
     def slopes(self, x: Floats) -> tuple[Floats, Floats]:
         """The first and second derivatives in each element."""

@@ -51,6 +51,12 @@ class Elements:
         rest = self.default.log_density(x[..., self.plain] if self.given else x)
         return sum((law.log_density(x[..., places]) for places, law in self.given), rest)
 
+    def free_kernel(self, x: Array) -> Array:
+        """The log density of the free values that give x, without the constants that depend on the data's units."""
+        total = self.default.kernel(x[..., self.plain] if self.given else x)
+        total = sum((law.log_density(x[..., places]) for places, law in self.given), total)
+        return sum((law.log_jacobian(x[..., places]) for places, law in self.narrow), total)
+
     def from_free(self, free: Array) -> Array:
         x = self.centre + self.unit * free
         for places, law in self.narrow:
