@@ -96,7 +96,7 @@ class Model:
         return self._report()._repr_html_()
 
     def _report(self) -> Report:
-        from drm.bayes.equations import PRIOR_NOTES, equations, prior_table
+        from drm.bayes.equations import equations, prior_table
 
         lines = equations(self.description)
         if self._trees:
@@ -105,7 +105,7 @@ class Model:
             [
                 Section(f"Model of {self.description.size:,} rows", None, self.formulas.texts),
                 Section("Equations", None, [*lines, *self.description.notes]),
-                Section("Priors", prior_table(self.description, self.penalty), PRIOR_NOTES),
+                Section("Priors", *prior_table(self.description, self.penalty)),
             ]
         )
 

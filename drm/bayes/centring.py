@@ -144,7 +144,7 @@ class Centred:
 
 def _stand_in(marginal: Marginal, features: Features, point: Point) -> tuple[Floats, sparse.coo_array]:
     """`linear`, and the rows of G that belong to features with a node."""
-    c, (rows, width) = features.values(point.theta, point.u), features.shape
+    c, rows = features.values(point.theta, point.u), features.shape[0]
     _, first, second = (d[0] for d in features.derivatives(features.densities(), features.eta(c)[None], 2))
     information = sparse.bsr_array((_semidefinite(-second, features), np.arange(rows), np.arange(rows + 1)))
     random = features.matrix @ sparse.diags_array(1.0 * (features.node >= 0))
@@ -176,7 +176,7 @@ def _semidefinite(information: Floats, features: Features) -> Floats:
 
 
 def _fill(size: int, i: Ints, j: Ints) -> tuple[Ints, Ints, Ints]:
-    """Each node's rank in a fill-reducing order, and the columns of the Cholesky factor of a matrix with these cells."""
+    """Each node's rank in a fill-reducing order, and the columns of the factor of a matrix with these cells."""
     if not size:
         return np.empty(0, int), np.zeros(1, int), np.empty(0, int)
     upper = sparse.csc_matrix((np.ones(len(i)), (np.minimum(i, j), np.maximum(i, j))), shape=(size, size))

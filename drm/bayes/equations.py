@@ -20,7 +20,7 @@ MOST_TERMS = 6
 LINKS = {"identity": "{}", "logm2": "log({} - 2)", "logitm1": "logit({} - 1)", "inverse": "1 / {}"}
 PRIOR_NOTES = (
     "MAP and NUTS use these. Replace any of them by name, as in priors={'b_mu[x]': Normal(0, 1)}.",
-    "* is the coefficient when the other predictors are at their means.",
+    "* marks a prior that holds where the numeric predictors are at their means.",
 )
 
 
@@ -60,6 +60,10 @@ def _predictor(description: Description, dpar: str) -> Iterator[str]:
             yield f"{LINKS.get(link.name, link.name + '({})').format(dpar)} = {right}"
 
 
+def number(value: float) -> str:
+    return f"{float(f'{value + 0.0:.4g}'):g}"
+
+
 def _fixed(regression: Regression) -> list[str]:
     terms = [_times(f"{regression.parameter.name}[{term}]", term) for term in regression.parameter.labels]
     return terms + ["offset"] * bool(regression.design.offset.any())
@@ -94,8 +98,8 @@ def _effects(block: Block) -> str:
     )
 
 
-def prior_table(description: Description, prior: Prior) -> pd.DataFrame:
-    """A row for each run of elements that have the same prior."""
+def prior_table(description: Description, prior: Prior) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """A row for each run of elements that have the same prior, and the notes that go under them."""
     blocks = {parameter.name: block for block in description.blocks for parameter in block.parameters}
     scales = {f"b_{dpar}": scale for dpar, scale in constant_dpars(description).items()}
     rows = []
@@ -106,7 +110,8 @@ def prior_table(description: Description, prior: Prior) -> pd.DataFrame:
             which = labels[0] if len(labels) == 1 else f"{labels[0]} ... {labels[-1]}"
             whole = len(labels) == part.parameter.size > 1
             rows.append((public_name(name) + ("" if whole else f"[{which}]"), text, origin))
-    return pd.DataFrame(rows, columns=["parameter", "prior", "source"])
+    starred = any(text.endswith("*") for _, text, _ in rows)
+    return pd.DataFrame(rows, columns=["parameter", "prior", "source"]), PRIOR_NOTES[: 1 + starred]
 
 
 def _texts(part: ParameterPrior, block: Block | None, dpar: Scale | None) -> list[tuple[str, str]]:
@@ -135,9 +140,9 @@ def _default(part: ParameterPrior, at: int, loc: float, scale: float, a: float, 
             gap = " for the gap from the one before" * (parameter.kind == "cutpoints")
             return f"LogNormal({mean:.3g}, {parameter.power * scale:.3g}){gap}"
         link = {"correlation": " for its atanh", "proportion": " for its logit"}.get(parameter.support, "")
-        return f"Normal({loc + 0.0:.4g}, {scale:.3g}){link}"
+        return f"Normal({number(loc)}, {number(scale)}){link}"
     if a != b:
-        return f"HalfStudentT(3, {np.exp(loc) / np.sqrt(3):.3g})" + " for its exp" * coefficient
+        return f"HalfStudentT(3, {number(np.exp(loc) / np.sqrt(3))})" + " for its exp" * coefficient
     if scale == 1:
         return ("Uniform(0, 1)" if a == 1 else f"Beta({a:g}, {b:g})") + " for its inverse logit" * coefficient
     return "Uniform(-1, 1) for its tanh"

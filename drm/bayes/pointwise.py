@@ -42,7 +42,7 @@ def _given_other_rows(marginal: Marginal, features: Features, thetas: Floats) ->
 
     log p(y_i | y_-i) = l_i + log|I - C W| / 2 - g' (I - C W)^-1 C g / 2.
     """
-    (rows, width), pattern, densities = features.shape, marginal.pattern, features.densities()
+    rows, pattern, densities = features.shape[0], marginal.pattern, features.densities()
     row, predictor, feature, z = features.entries
     membership = sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row)))))
     a, b = (membership.T @ membership).nonzero()  # the pairs of entries that share a row

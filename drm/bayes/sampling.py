@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from drm.arrays import Floats
 from drm.bayes.nuts import STATISTICS, Chain, Kernel, Segment
 from drm.bayes.posterior import Posterior, Run
 from drm.bayes.priors import Prior
-from drm.bayes.target import Metric, Target
+from drm.bayes.target import Target
 from drm.description import Description
 from drm.errors import DataError
 

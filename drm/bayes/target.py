@@ -42,7 +42,7 @@ class Metric(NamedTuple):
         """The metric in which draws and their gradients have the same covariance, as they do under a standard normal.
 
         That is the geometric mean of cov(positions) and cov(gradients)^-1. For a normal posterior it is exact from few
-        draws, as their sampling errors cancel; in directions that they do not span, the ridge leaves things as they are.
+        draws, as their sampling errors cancel; in directions that they do not span, a ridge leaves it unchanged.
         """
         size, count = len(self.root), len(positions)
         x, g = positions - positions.mean(axis=0), gradients - gradients.mean(axis=0)

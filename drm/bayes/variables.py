@@ -29,7 +29,7 @@ class Variable(NamedTuple):
 
 def variables(description: Description) -> Iterator[Variable]:
     """Coefficients, SDs, correlations and the like: all that does not change when latent factors are rotated."""
-    for name, (function, labels, support, _) in parameters(description).items():
+    for name, (function, labels, support, *_) in parameters(description).items():
         if list(labels) == [""]:
             yield Variable(name, partial(_only, function), {}, support)
         else:

@@ -112,7 +112,7 @@ def compare_fits(prob: float = 0.95, **fits: Fit) -> Comparison:
 
 def _summaries(fit: Fit, prob: float) -> Iterator[tuple[str, tuple[float, ...]]]:
     estimates, description = fit.estimates, fit.estimates.description
-    for name, (function, labels, support, basic) in fit.named_quantities().items():
+    for name, (function, labels, support, basic, *_) in fit.named_quantities().items():
         if basic:
             direct = name.startswith("b_") and name in description.coordinates.parameters
             summary = estimates.coefficients([name], prob) if direct else estimates.summarise(function, prob, support)
