@@ -1,7 +1,10 @@
 """What the library raises, and the phrases that its messages share."""
 
 import difflib
+import os
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class FormulaError(ValueError):
@@ -14,6 +17,12 @@ class DataError(ValueError):
 
 class FitWarning(UserWarning):
     """A fit was returned, but something about it or its data needs the user's attention."""
+
+
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """Warn at the user's own line, through either package."""
+    packages = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in ("drm", "gllvm"))
+    warnings.warn(message, category, skip_file_prefixes=packages)
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

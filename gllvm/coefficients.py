@@ -11,7 +11,7 @@ from scipy import linalg
 from drm.arrays import Floats, Ints
 from drm.effects.block import Block, Incidence
 from drm.effects.regression import Coder
-from drm.formula import Coding, Expr, Factor, Table, Terms
+from drm.formula import Coding, Factor, Table, Terms
 from drm.results import uncertainty
 from drm.results.rows import Rows
 from drm.results.tables import choice
@@ -62,7 +62,7 @@ class Curves:
         found = [_terms(coder) for coder in (*coders, *(each.coding for _, each in self.random))]
         for block, each in self.ordinations:
             own, lv = _terms(each.coding), self.fit.model.terms[block.name].keyword.lv
-            found.append(Terms(False, fixed=tuple(a + b for a in _each(own) for b in lv.fixed)))
+            found.append(Terms(False, fixed=tuple(a + b for a in own.with_intercept for b in lv.fixed)))
         return found
 
     @cached_property
@@ -96,14 +96,9 @@ class Curves:
     def coding(self) -> Coding:
         """The model as one trait sees it: every term, without the variables that describe traits."""
         table, own = self.fit.model.cells.table, set(self.of_traits)
-        terms = [term for each in self.written for term in _each(each)]
+        terms = [term for each in self.written for term in each.with_intercept]
         rest = [tuple(v for v in term if not set(table.used([v])) <= own) for term in terms]
         return Coding.learn(Terms(() in rest, fixed=tuple(filter(None, rest))), table)
-
-
-def _each(terms: Terms) -> tuple[tuple[Expr, ...], ...]:
-    """The intercept is the empty term."""
-    return (*[()] * terms.intercept, *terms.fixed)
 
 
 def _terms(coder: Coder | None) -> Terms:

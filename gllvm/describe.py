@@ -1,6 +1,5 @@
 """Compile a multivariate formula and its data to a model description."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from drm.arrays import Bools, Floats
 from drm.description import Description, Response
 from drm.effects.regression import Coder
-from drm.errors import FitWarning, FormulaError
+from drm.errors import FormulaError, listing, warn
 from drm.families import Family, gaussian, gaussian_by_variance
 from drm.formula import Coding, Expr, Table, Terms
 from drm.specify import Formulas, responses
@@ -18,7 +17,7 @@ from drm.specify.describe import SPECIALS, known_covariance
 from drm.specify.fixed import fit_fixed_parts
 from drm.specify.formulas import assign_roles, response_formulas
 from drm.specify.level_models import add_level_models, level_terms
-from drm.specify.random import build_blocks, random_terms
+from drm.specify.random import RandomTerm, build_blocks, random_terms
 from drm.specify.residual import link_constants, private_members
 from gllvm import identification
 from gllvm.cells import Cells, observe, trait_families
@@ -91,7 +90,9 @@ def compile_model(
     estimated = cells.normal & np.isnan(residual.sd)
     by_trait = "sigma" in written and cells.trait in written["sigma"].variables
     pooled = bool(estimated.any()) and not by_trait
-    identification.check_terms(terms, written, estimated & by_trait, pooled)
+    identification.check_terms(terms, bars, written, estimated & by_trait, pooled)
+    if "sigma" not in assigned.constants:
+        identification.check_bars(bars, cells, written.get("sigma"))
 
     parts, row_weights = _responses(cells, residual, str(first.left)), responses.read_weights(table, weight)
     codings: dict[str, Coder] = {}
@@ -121,16 +122,12 @@ def compile_model(
         blocks.append(responses.sampling_block(sampling, ["mu"], units))
 
     doubts = identification.shared_scales(terms, ordinary, cells, pooled)
-    if stacking.wide and not says_intercept(first.right):
-        doubts += _lacks_intercepts(written["mu"], terms, cells, stacking)
+    doubts += _lacks_intercepts(written["mu"], terms, bars, cells, stacking.wide and not says_intercept(first.right))
     for doubt in doubts:
-        warnings.warn(doubt, FitWarning, skip_file_prefixes=_PACKAGES)
+        warn(doubt)
     notes += [*filter(None, [residual.note]), *doubts]
     description = Description(table, parts, regressions, tuple(blocks), row_weights, units, constants, tuple(notes))
     return Compiled(description, stacking, cells, {term.name: term for term in terms}, residual)
-
-
-_PACKAGES = tuple(f"{__file__.removesuffix('gllvm/describe.py')}{name}/" for name in ("drm", "gllvm"))
 
 
 def _known_variances(written: dict[str, Terms], families: list[Family], table: Table) -> tuple[Table, Expr | None, Any]:
@@ -186,12 +183,18 @@ def _as_residual(block: Any, term: Term, parts: tuple[Response, ...], weights: F
     return block if term.keyword.mode == "dep" else replace(block, absorbable=private_members(block, rows))
 
 
-def _lacks_intercepts(fixed: Terms, terms: list[Term], cells: Cells, stacking: Stacking) -> list[str]:
-    random = any(term.keyword.mode == "coef" and term.keyword.bar.terms.intercept for term in terms)
-    if random or identification.has_own(fixed, frozenset(), cells):
+def _lacks_intercepts(fixed: Terms, terms: list[Term], bars: list[RandomTerm], cells: Cells, unsaid: bool) -> list[str]:
+    """`unsaid` is whether a wide formula wrote neither 0 nor 1."""
+    random = (each.bar for each in (*(term.keyword for term in terms), *bars) if each.group == (cells.trait,))
+    if any(bar.terms.intercept for bar in random) or identification.has_own(fixed, frozenset(), cells):
         return []
+    if ordinal := cells.named(np.array([family.cutpoints > 0 for family in cells.families])):
+        return [
+            f"The first cutpoint of {listing(ordinal)} is fixed at 0, and no intercept of the trait's own makes up for "
+            f"that. Begin the right side with '1 +' in a wide formula, or with '0 + {cells.trait} +' in a long one."
+        ]
     return [
         f"The traits have {'one intercept between them' if fixed.intercept else 'no intercepts'}, because in a "
         "traits() formula only a written 1 gives each its own, as in gllvmTMB. Begin the right side with '1 +'; "
         f"to keep this model, begin it with '{'shared(1)' if fixed.intercept else 0} +'."
-    ]
+    ] * unsaid

@@ -1,30 +1,34 @@
 """Models that the data cannot identify, refused with the reason and what to write instead."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from drm.arrays import Bools
 from drm.effects.block import Block
 from drm.errors import DataError, FormulaError, listing
-from drm.formula import Factor, Terms
+from drm.formula import Call, Coding, Expr, Factor, Terms
+from drm.specify.random import RandomTerm
 from gllvm.cells import Cells
 from gllvm.residual import residual_terms
 from gllvm.terms import Term
 
 MAX_UNSTRUCTURED = 120  # effects in a dep() term: 7,260 parameters, whose Hessian takes 0.4 GB
 MAX_LOADINGS = 20_000
+MAX_CHECKED = 2_000  # a pattern with more free loadings is left to the check of the fit's curvature
 SCALE_RATIO = 10  # traits whose SDs differ by more than this should not share a variance
 
 
 def has_own(fixed: Terms, coefficient: frozenset, cells: Cells) -> bool:
     """Whether the fixed part gives each trait its own version of a coefficient; the intercept is the empty term."""
-    return any(
-        coefficient | {cells.trait} <= set(term)
-        and all(isinstance(cells.table.variable(v, {}), Factor) for v in set(term) - coefficient - {cells.trait})
-        for term in fixed.fixed
-    )
+    own = coefficient | {cells.trait}
+    return any(own <= set(term) and _all_factors(set(term) - own, cells) for term in fixed.fixed)
+
+
+def _all_factors(variables: Iterable[Expr], cells: Cells) -> bool:
+    return all(isinstance(cells.table.variable(variable, {}), Factor) for variable in variables)
 
 
 def check_traits_vary(cells: Cells, fixed: Terms) -> list[str]:
@@ -51,12 +55,15 @@ def check_traits_vary(cells: Cells, fixed: Terms) -> list[str]:
     return [f"{note}, so only the other traits inform its coefficients." for note in notes]
 
 
-def check_terms(terms: Sequence[Term], fixed: dict[str, Terms], free_variance: Bools, pooled: bool) -> None:
+def check_terms(
+    terms: Sequence[Term], bars: Sequence[RandomTerm], fixed: dict[str, Terms], free_variance: Bools, pooled: bool
+) -> None:
     """`free_variance` marks the normal traits with a residual SD of their own; `pooled` says that they share one."""
     for term in terms:
         _check_against_fixed(term, fixed[term.keyword.dpar])
+        row_effect = _check_against_bars(term, bars)
         if term.keyword.mode == "latent":
-            _check_rank(term, free_variance, pooled)
+            _check_rank(term, free_variance, pooled, row_effect)
         elif term.keyword.mode == "dep":
             _check_unstructured(term)
         if term.keyword.rho is None:
@@ -76,6 +83,13 @@ def check_terms(terms: Sequence[Term], fixed: dict[str, Terms], free_variance: B
 
 def _check_against_fixed(term: Term, fixed: Terms) -> None:
     keyword, trait = term.keyword, term.cells.trait
+    spellings = [{trait, *keyword.group}, {trait, *(Call("factor", (each,), ()) for each in keyword.group)}]
+    for each in fixed.fixed if term.has_intercepts else ():
+        if set(each) in spellings and _all_factors(each, term.cells):
+            raise FormulaError(
+                f"The fixed part already gives each {keyword.grouping} its own mean of each {trait}, so nothing is "
+                f"left for '{keyword.call}'. Leave it out, or in a wide formula write shared() around it."
+            )
     lv = {frozenset(each) for each in keyword.lv.fixed} if keyword.lv else set()
     for coefficient in sorted(keyword.coefficients if keyword.mode == "coef" else lv, key=len):
         if has_own(fixed, coefficient, term.cells):
@@ -92,6 +106,43 @@ def _check_against_fixed(term: Term, fixed: Terms) -> None:
             )
 
 
+def _check_against_bars(term: Term, bars: Sequence[RandomTerm]) -> bool:
+    """Also says whether a bar gives the term's levels an effect that all the traits share."""
+    keyword, trait, found = term.keyword, term.cells.trait, False
+    for dpar, bar, structure in bars:
+        if (dpar, set(bar.group), structure) != (keyword.dpar, set(keyword.bar.group), keyword.structure):
+            continue
+        own = set(map(frozenset, bar.terms.with_intercept))
+        shared = bool(own & keyword.coefficients)
+        by_trait = any(trait in each and each - {trait} in keyword.coefficients for each in own)
+        if keyword.rho == 1 and (by_trait or (shared and keyword.mode in ("dep", "coef"))):
+            raise FormulaError(
+                f"'{keyword.call}' and the ordinary random effect of {keyword.grouping} describe the same covariance, "
+                "so they cannot be told apart. Keep one of them."
+            )
+        found |= shared
+    return found
+
+
+def check_bars(bars: Sequence[RandomTerm], cells: Cells, sigma: Terms | None) -> None:
+    """A bar that gives each normal cell an effect of its own is the residual, which only a keyword can take over."""
+    if not cells.normal.any() or (sigma is not None and not set(sigma.variables) <= {cells.trait}):
+        return
+    for dpar, bar, structure in bars:
+        by_trait = cells.trait in bar.group or (cells.trait,) in bar.terms.fixed
+        if (
+            dpar == "mu"
+            and by_trait
+            and not structure
+            and cells.one_each(cells.table.grouping(bar.group), cells.normal)
+        ):
+            group = ":".join(str(each) for each in bar.group if each != cells.trait) or "unit"
+            raise FormulaError(
+                f"Every {group} has one value of each trait, so a random effect for each trait cannot be told from the "
+                f"residual sigma. Write dep(1 | {group}) or indep(1 | {group}), which take its place."
+            )
+
+
 def _check_unstructured(term: Term) -> None:
     keyword, size, levels = term.keyword, len(term.effects), len(term.grouping.levels)
     instead = f"Write {keyword.call.name.replace('dep', 'latent')}(..., d = 2, unique = TRUE), with a few factors."
@@ -104,7 +155,7 @@ def _check_unstructured(term: Term) -> None:
         raise DataError(f"'{keyword.call}' needs more levels than its {size} traits, and has {levels}. {instead}")
 
 
-def _check_rank(term: Term, free_variance: Bools, pooled: bool) -> None:
+def _check_rank(term: Term, free_variance: Bools, pooled: bool, row_effect: bool) -> None:
     """Sigma has T (T + 1) / 2 distinct entries, and can identify no more parameters than that (Ledermann 1937)."""
     keyword, cells, size = term.keyword, term.cells, len(term.effects)
     low_rank, levels = term.low_rank, len(term.grouping.levels)
@@ -117,17 +168,21 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool) -> None:
         for traits in (cells.single_choice, free_variance):
             diagonal |= traits[term.traits] & term.one_cell_each(traits)
         shared |= pooled and term.one_cell_each(cells.normal)
-    room = size * (size + 1) // 2 - np.count_nonzero(diagonal) - (shared and not diagonal.all())
+    room = size * (size + 1) // 2 - np.count_nonzero(diagonal) - (shared and not diagonal.all()) - row_effect
     if keyword.lv:  # the predictors' effects identify loadings too
         room = size * (size + 1) // 2
-    most = max(d for d in range(min(size, levels - 1) + 1) if size * d - d * (d - 1) // 2 <= room)
-    if low_rank.pattern is not None:
-        free = np.count_nonzero(low_rank.free(size)) - len(low_rank.symmetries())
-        if free > room or low_rank.rank > size:
+        predictors = len(Coding.learn(replace(keyword.lv, intercept=True), cells.table).names) - 1
+        if not keyword.innovation and keyword.rank > predictors:
             raise FormulaError(
-                f"'{keyword.call}' has {free} free loadings on {low_rank.rank} factors, but the covariances of "
-                f"{size} traits can identify {room}. Fix more of them, or use fewer factors."
+                f"With innovation = FALSE the scores of '{keyword.call}' are made of its predictors, which span "
+                f"{predictors} factor{'s' * (predictors > 1)} and no more. Write d = {predictors}, or add predictors."
             )
+    if not keyword.bar.correlated and len(term.coding.names) > 1:  # each coefficient has a Sigma of its own
+        size //= len(term.coding.names)
+        room = size * (size + 1) // 2 - np.count_nonzero(diagonal) // len(term.coding.names)
+    most = max(d for d in range(min(size, levels - 1) + 1) if size * d - d * (d - 1) // 2 <= max(room, 0))
+    if keyword.loadings is not None:
+        _check_pattern(term, diagonal)
     elif keyword.rank > most:
         limit = f"{levels} levels of {keyword.grouping}" if most == levels - 1 else f"{size} traits"
         beside = " beside their own variances" if room < size * (size + 1) // 2 and most < levels - 1 else ""
@@ -138,6 +193,32 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool) -> None:
         raise FormulaError(
             f"'{keyword.call}' has {keyword.rank} factor{'s' * (keyword.rank > 1)}, but {limit} can identify at most "
             f"{most}{beside}. Write {', or '.join(advice) or 'a model with more traits'}."
+        )
+
+
+def _check_pattern(term: Term, diagonal: Bools) -> None:
+    """The free loadings are identified if no change in them, rotations aside, leaves Sigma as it is.
+
+    `diagonal` marks the variances that something else takes up. The rank of d Sigma / d Lambda is the same at almost
+    every Lambda, so one arbitrary point settles it.
+    """
+    low_rank, size, call = term.low_rank, len(term.effects), term.keyword.call
+    row, column = np.nonzero(low_rank.free(size))
+    if not len(row):
+        raise FormulaError(
+            f"'{call}' has no free loading, and its factors have variance 1, so it estimates nothing. Free a loading "
+            f"with a missing value; for one effect that all the traits share, write (1 | {term.keyword.grouping})."
+        )
+    if term.keyword.lv or len(row) > MAX_CHECKED:
+        return
+    loadings = low_rank.filled(np.random.default_rng(0).uniform(0.5, 1.5, len(row)), size)
+    cross, own = loadings[np.ix_(row, column)], loadings[row, column]
+    same = (loadings.T @ loadings)[np.ix_(column, column)] - 2 * np.outer(diagonal[row] * own, own)
+    values = np.linalg.eigvalsh((row[:, None] == row) * same + cross * cross.T)
+    if (spare := np.count_nonzero(values < 1e-10 * max(values.max(), 1)) - len(low_rank.symmetries())) > 0:
+        raise FormulaError(
+            f"'{call}' has {len(row)} free loadings, which is {spare} more than the covariances of these traits can "
+            "identify. Beside unique variances a factor needs three traits. Fix more loadings, or use fewer factors."
         )
 
 

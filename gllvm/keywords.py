@@ -67,7 +67,7 @@ class Keyword:
     @property
     def coefficients(self) -> set[frozenset[Expr]]:
         """The intercept is the empty term."""
-        return {frozenset(term) for term in (*self.bar.terms.fixed, *[()] * self.bar.terms.intercept)}
+        return set(map(frozenset, self.bar.terms.with_intercept))
 
     @property
     def asks_for_diagonal(self) -> bool:

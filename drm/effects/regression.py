@@ -87,7 +87,7 @@ class LeastSquares:
         parameter = Parameter(
             name, "b", self.coding.names, "real", self.basis @ coefficients, self.basis * scale, scale
         )
-        value = self.centred.value * scale[self.centred.index]
+        value = self.centred.value * np.append(scale, 0.0)[self.centred.index]
         working = replace(self.centred, value=value, offset=self.fitted(coefficients))
         return Regression(self.label, self.coding, self.design, parameter, working)
 

@@ -36,6 +36,11 @@ class Terms:
         object.__setattr__(self, "fixed", tuple(sorted(distinct.values(), key=len)))
 
     @property
+    def with_intercept(self) -> tuple[Term, ...]:
+        """The fixed terms, after the intercept as the empty term if there is one."""
+        return (*[()] * self.intercept, *self.fixed)
+
+    @property
     def variables(self) -> tuple[Expr, ...]:
         """Each expression in the fixed terms and the offsets, once."""
         return tuple(dict.fromkeys(variable for term in (*self.fixed, self.offsets) for variable in term))

@@ -1,6 +1,5 @@
 """Formulas for a random effect's SD, `sd(g) ~ z`, and for a correlation between two, `corpair(g) ~ z`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,7 +10,7 @@ import numpy as np
 from drm.effects.block import Block
 from drm.effects.covariances import START, Correlated
 from drm.effects.regression import Coder, LeastSquares, Regression
-from drm.errors import DataError, FormulaError, listing, suggestion
+from drm.errors import DataError, FormulaError, listing, suggestion, warn
 from drm.formula import Call, Coding, Expr, Factor, Table, Terms, expand
 from drm.specify.arguments import arguments, word_of
 from drm.specify.fixed import WithoutIntercept
@@ -84,7 +83,7 @@ def _read(left: Call, env: Mapping[str, Any]) -> dict[str, Any]:
 @cache
 def _warn_of_old_spelling(name: str) -> None:
     current = name.replace("_phylo", "")
-    warnings.warn(f'{name}(g) is deprecated. Write {current}(g, level = "phylogenetic").', FutureWarning, stacklevel=2)
+    warn(f'{name}(g) is deprecated. Write {current}(g, level = "phylogenetic").', FutureWarning)
 
 
 def _find_block(left: Call, given: dict[str, Any], blocks: Sequence[Block]) -> int:
