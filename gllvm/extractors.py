@@ -12,7 +12,7 @@ from drm.effects.parameters import Values
 from drm.estimates import Summary
 from drm.results.tables import choice
 from gllvm.covariance import Level
-from gllvm.intervals import Intervals
+from gllvm.intervals import Intervals, Method
 
 if TYPE_CHECKING:
     from gllvm.results import Fit
@@ -61,7 +61,7 @@ def extract_sigma(
     link_residual: str = "auto",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> Any:
@@ -98,7 +98,7 @@ def extract_communality(
     link_residual: str = "auto",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> Any:
@@ -121,7 +121,7 @@ def extract_correlations(
     link_residual: str = "auto",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> pd.DataFrame:
@@ -140,7 +140,7 @@ def extract_correlations(
     for level in map(fit.level, (every or [None]) if tier == "all" else [tier] if isinstance(tier, str) else tier):
         quantity, (i, j) = partial(correlations, fit, level, link_residual), pairs(level)
         if intervals.method == "fisher-z":
-            estimate, count = Intervals(fit, None, prob, {}).of(quantity).estimate, len(level.block.levels)
+            estimate, count = Intervals(fit, None, prob).of(quantity).estimate, len(level.block.levels)
             half = special.ndtri((1 + prob) / 2) / np.sqrt(count - 3) if count > 3 else np.nan
             with np.errstate(divide="ignore"):
                 lower, upper = (np.tanh(np.arctanh(estimate) + sign * half) for sign in (-1, 1))

@@ -11,9 +11,12 @@ from scipy import special
 import drm
 from drm.arrays import Floats
 from drm.estimates import Draws, Quantity, Summary
+from drm.results.bootstrap import Bootstrap
 from drm.results.quantities import Derived
 from drm.results.tables import checked_prob, choice, titled
 from drm.results.uncertainty import summarise_draws
+
+type Method = str | Bootstrap | None  # replicates that were made earlier serve any number of extractors
 
 DRAWS, FEWEST_DRAWS = 4000, 250  # a large model takes the fewest
 BATCH = 20_000_000  # the numbers that a batch of drawn effects may hold
@@ -26,21 +29,24 @@ class Intervals:
     fit: drm.Fit
     method: str | None
     prob: float
-    options: Mapping[str, Any]
+    replicates: Bootstrap | None = None
 
     @classmethod
     def read(
-        cls, fit: drm.Fit, conf_int: bool, method: str | None, prob: float, options: Mapping, *others: str
+        cls, fit: drm.Fit, conf_int: bool, method: Method, prob: float, options: Mapping, *others: str
     ) -> "Intervals":
         """Naming a `method` asks for intervals too. `others` are an extractor's own methods."""
-        own = fit.estimates.interval_method
-        if method not in (None, "none"):
-            method = choice("method", method, (own, *("profile", "bootstrap") * (own == "wald"), *others))
-        else:
+        own, replicates = fit.estimates.interval_method, None
+        if isinstance(method, Bootstrap):
+            method, replicates = "bootstrap", method
+        elif method in (None, "none"):
             method = own if conf_int else None
-        if options and method not in ("profile", "bootstrap"):
-            raise TypeError(f"There is no argument '{next(iter(options))}' here, unless method='bootstrap' takes it.")
-        return cls(fit, method, checked_prob(prob), options)
+        else:
+            choice("method", method, (own, *("profile", "bootstrap") * (own == "wald"), *others))
+        if options and (method != "bootstrap" or replicates):
+            raise TypeError(f"There is no argument '{min(options)}'. Only method='bootstrap' takes more, such as n=.")
+        prob = checked_prob(prob)
+        return cls(fit, method, prob, replicates or (fit.bootstrap(**options) if method == "bootstrap" else None))
 
     @np.errstate(invalid="ignore", divide="ignore")  # a share of no variance is missing
     def of(self, quantity: Quantity, support: str = "real") -> Summary:
@@ -49,14 +55,17 @@ class Intervals:
         if self.method is None:
             estimate = estimates.estimate(quantity)
             return Summary(estimate, *np.full((3, len(estimate)), np.nan))
-        if support == "variance" and estimates.interval_method == "wald":
+        if support == "variance" and self.method in ("wald", "profile"):
             # A variance is flat at 0, where the delta method would call it certain; its SD is not.
             sd = self.of(lambda values: quantity(values) ** 0.5, "positive")
             return Summary(sd.estimate**2, 2 * sd.estimate * sd.std_error, sd.lower**2, sd.upper**2)
-        summary = estimates.summarise(quantity, self.prob, support.replace("variance", "positive"))
-        if self.method in ("profile", "bootstrap"):
-            derived = Derived(quantity, [str(at) for at in range(len(summary.estimate))], support)
-            found = self.fit.confint(derived, method=self.method, prob=self.prob, **self.options)
+        support, count = support.replace("variance", "positive"), np.shape(quantity(estimates.values))[-1]
+        derived = Derived(quantity, [str(at) for at in range(count)], support)
+        if self.replicates:
+            return self.replicates.summarise(derived, self.prob)
+        summary = estimates.summarise(quantity, self.prob, support)
+        if self.method == "profile":
+            found = self.fit.confint(derived, method="profile", prob=self.prob)
             return summary._replace(lower=found["lower"].to_numpy(), upper=found["upper"].to_numpy())
         return summary
 

@@ -14,7 +14,7 @@ from drm.estimates import Estimates
 from drm.results.tables import choice
 from gllvm import rotation
 from gllvm.covariance import Level
-from gllvm.intervals import Intervals, flat
+from gllvm.intervals import Intervals, Method, flat
 
 if TYPE_CHECKING:
     from gllvm.results import Fit
@@ -143,7 +143,7 @@ def extract_loadings(
     rotation: str = "none",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> pd.DataFrame:
@@ -205,7 +205,7 @@ def extract_lv_effects(
     rotation: str = "none",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> pd.DataFrame:

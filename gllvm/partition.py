@@ -16,7 +16,7 @@ from drm.estimates import Quantity
 from drm.results.quantities import constant_sds, estimated_blocks, sds_of
 from drm.results.tables import choice, titled
 from gllvm.covariance import Level
-from gllvm.intervals import Intervals, flat
+from gllvm.intervals import Intervals, Method, flat
 
 if TYPE_CHECKING:
     from gllvm.results import Fit
@@ -99,7 +99,7 @@ def extract_proportions(
     format: str = "long",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> pd.DataFrame:
@@ -162,7 +162,7 @@ def extract_phylo_signal(
     link_residual: str = "none",
     *,
     conf_int: bool = False,
-    method: str | None = None,
+    method: Method = None,
     prob: float = 0.95,
     **options: Any,
 ) -> pd.DataFrame:
@@ -195,7 +195,7 @@ def repeatability(fit: "Fit", link_residual: str) -> Quantity:
 
 
 def extract_repeatability(
-    fit: "Fit", link_residual: str = "auto", *, method: str | None = None, prob: float = 0.95, **options: Any
+    fit: "Fit", link_residual: str = "auto", *, method: Method = None, prob: float = 0.95, **options: Any
 ) -> pd.DataFrame:
     """Each trait's share of variance that lies among units rather than within them, `R`, with its interval.
 

@@ -257,6 +257,15 @@ _INSTEAD = {
     "center": "Write scale(x, scale = FALSE).",
     "logit": "Write qlogis(p).",
     "ln": "Write log(x).",
+    "gr": "For related levels write phylo(1 | g, tree = tree) or relmat(1 | g, K = K).",
+    "us": "An ordinary bar is unstructured: write (1 + x | g).",
+    "diag": "For uncorrelated effects write (1 + x || g).",
+    "rr": "For reduced rank, write latent(0 + trait | g, d = 2) in gllvm.fit.",
+    "s": "For a smooth curve write ns(x, df = 4).",
+    **dict.fromkeys(
+        ("traits", "latent", "dep", "indep", "column_coef", "phylo_latent", "phylo_dep", "phylo_indep", "phylo_coef"),
+        "It belongs to gllvm.fit, where it stands alone as a term, or as the response if it is traits().",
+    ),
 }
 
 

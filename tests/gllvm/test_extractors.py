@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from dense_normal import covariance_of_estimates, delta_error, dummies, least_squares, profiled, related, root
+from dense_normal import covariance_of_estimates, delta_error, dummies, least_squares, profiled, related
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from stacked import TRAITS, long, sources, wide
@@ -192,8 +192,17 @@ def test_profile_and_bootstrap_intervals():
     variances = fit.extract_sigma(method="profile")[:2]
     ratio = variances["estimate"] / variances["upper"]
     assert_allclose(count * (ratio - 1 - np.log(ratio)), stats.chi2.ppf(0.95, 1), atol=0.02)
-    bootstrap = fit.extract_correlations(method="bootstrap", replicates=100, seed=1).iloc[0]
+    bootstrap = fit.extract_correlations(method="bootstrap", n=100, seed=1).iloc[0]
     assert_allclose([bootstrap["lower"], bootstrap["upper"]], [profile["lower"], profile["upper"]], atol=0.1)
+
+
+def test_one_bootstrap_serves_every_extractor():
+    fit = gllvm.fit("traits(a:d) ~ 1 + latent(1 | row)", FRAME)
+    replicates = fit.bootstrap(40)
+    for extract in (fit.extract_sigma, fit.extract_communality, fit.extract_loadings):
+        found, wald = extract(method=replicates), extract(conf_int=True)
+        assert_allclose(found["estimate"], wald["estimate"])
+        assert_allclose(found["std_error"], wald["std_error"], rtol=0.5)
 
 
 def test_confint_knows_the_extractors_by_name():
