@@ -7,6 +7,8 @@ from drm import datasets, families
 from drm.errors import DataError, FitWarning, FormulaError
 from drm.model import Model, fit
 from drm.results.fit import Fit
+from drm.results.ranking import aic_table, lrt
+from drm.results.saving import load
 from drm.sources import Mesh, Tree, mesh, random_tree, read_tree, read_trees
 from drm.specify import bf
 
@@ -18,11 +20,14 @@ __all__ = [
     "Mesh",
     "Model",
     "Tree",
+    "aic_table",
     "bf",
     "compare_fits",
     "datasets",
     "families",
     "fit",
+    "load",
+    "lrt",
     "mesh",
     "random_tree",
     "read_tree",

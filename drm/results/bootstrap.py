@@ -14,7 +14,7 @@ from drm.estimates import Estimates, Summary
 from drm.laplace.approximation import Approximation
 from drm.laplace.marginal import Point
 from drm.laplace.newton import maximise
-from drm.results.quantities import Derived
+from drm.quantities import Derived
 from drm.results.rows import Rows
 from drm.results.selection import full_name, select
 from drm.results.simulation import checked_count, observed, replicate, response_keys

@@ -18,7 +18,7 @@ from drm.effects.parameters import Values
 from drm.families import Family, Hurdle
 from drm.families.bivariate.margins import own
 from drm.formula.factors import rows_by_code
-from drm.results.quantities import Derived, estimated_blocks
+from drm.quantities import Derived, estimated_blocks
 from drm.results.rows import Predictors, Rows, is_residual_variance, response_names, strata
 from drm.results.uncertainty import BATCH
 

@@ -7,17 +7,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from drm import quantities
 from drm.estimates import Draws, Estimates
 from drm.formula import Name
-from drm.results import components, intervals, prediction, quantities, tables
-from drm.results.bootstrap import bootstrap
+from drm.laplace.quadrature import laplace_error
+from drm.quantities import Derived
+from drm.results import checks, components, grids, intervals, prediction, refitting, saving, tables
+from drm.results.bootstrap import at_a_maximum, bootstrap
 from drm.results.imputation import impute
-from drm.results.quantities import Derived
 from drm.results.ranef import ranef
 from drm.results.report import Report, Section
 from drm.results.residuals import residuals
 from drm.results.simulation import simulate
 from drm.results.summary import heading, summary
+from drm.results.validation import cross_validate
 
 
 class Fit:
@@ -31,14 +34,21 @@ class Fit:
 
     def __init__(self, model: Any, estimates: Estimates, others: Sequence[Estimates] = ()) -> None:
         self.model, self.estimates, self._others = model, estimates, others
-        self.method, self.converged = estimates.method, estimates.converged
-        self.df, self.nobs = estimates.description.df, estimates.description.size
+        self.method, self.df, self.nobs = estimates.method, estimates.description.df, estimates.description.size
+
+    def __reduce__(self) -> tuple:
+        return saving.reduce(self)
 
     def __repr__(self) -> str:
         return repr(Report([heading(self)]))
 
     def _repr_html_(self) -> str:
         return Report([heading(self)])._repr_html_()
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at a proper maximum, or the chains mixed."""
+        return self.estimates.converged
 
     @property
     def loglik(self) -> float:
@@ -49,6 +59,12 @@ class Fit:
     def aic(self) -> float:
         """2 df - 2 loglik."""
         return 2 * (self.df - self.loglik)
+
+    @property
+    def aicc(self) -> float:
+        """AIC with the correction for small samples."""
+        spare = self.nobs - self.df - 1
+        return self.aic + 2 * self.df * (self.df + 1) / spare if spare > 0 else np.inf
 
     @property
     def bic(self) -> float:
@@ -88,6 +104,21 @@ class Fit:
     repeatability = components.repeatability
     heritability = components.heritability
     phylo_signal = components.phylo_signal
+    prediction_grid = grids.prediction_grid
+    marginal_means = grids.marginal_means
+    contrasts = grids.contrasts
+    check = checks.check
+    dispersion_test = checks.dispersion_test
+    zeros_test = checks.zeros_test
+    refit = refitting.refit
+    refit_over = refitting.refit_over
+    cross_validate = cross_validate
+    save = saving.save
+
+    def laplace_error(self, points: int = 15) -> float:
+        """Laplace's log-likelihood less that of adaptive quadrature with so many points, at these estimates."""
+        estimates = at_a_maximum(self.estimates, "laplace_error()")
+        return laplace_error(estimates.marginal, estimates.point, points)
 
     @cached_property
     def idata(self) -> Any:

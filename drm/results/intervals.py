@@ -10,9 +10,9 @@ from scipy import special
 from drm.arrays import Floats
 from drm.laplace.approximation import Approximation
 from drm.laplace.fitting import fit_laplace
+from drm.quantities import Derived
 from drm.results.bootstrap import Bootstrap, at_a_maximum, bootstrap
 from drm.results.profile import Profile
-from drm.results.quantities import Derived
 from drm.results.satterthwaite import degrees_of_freedom, dpars_with_df
 from drm.results.selection import element, full_name, select
 from drm.results.simulation import checked_count
@@ -33,6 +33,7 @@ class Intervals:
         self.fit, self.estimates, self.prob = fit, fit.estimates, prob
         regressions = self.estimates.description.regressions
         self.with_df = {regressions[dpar].parameter.name for dpar in dpars_with_df(self.estimates)}
+        self._vanishing: dict[str, bool] = {}
 
     def defaults(self, chosen: list[tuple[str, Derived]]) -> list[str]:
         if not isinstance(self.estimates, Approximation) or self.estimates.method == "map":
@@ -69,9 +70,20 @@ class Intervals:
         found = Profile(at_a_maximum(self.estimates, "A profile"), element(derived, at), derived.support)
         return found if found.is_defined else Profile(self._by_ml, element(derived, at), derived.support)
 
+    def _limits(self, derived: Derived, at: int) -> tuple[float, float, str]:
+        # Where an SD may be 0, so may any correlation with it: the likelihood tends to one value whatever that is.
+        if any(map(self._may_vanish, derived.scales[derived.labels[at]] if derived.scales else ())):
+            return -1.0, 1.0, "profile"
+        found = self.profiler(derived, at)
+        return *found.interval(self.prob), "profile" if found.fit is self.estimates else "profile (ML)"
+
+    def _may_vanish(self, sd: str) -> bool:
+        if sd not in self._vanishing:
+            self._vanishing[sd] = self.profiler(select(self.fit, sd)[0][1], 0).limit(-1, self.prob) == 0
+        return self._vanishing[sd]
+
     def profile(self, derived: Derived) -> dict[str, Any]:
-        profiles = (self.profiler(derived, at) for at in range(len(derived.labels)))
-        rows = [(*p.interval(self.prob), "profile" if p.fit is self.estimates else "profile (ML)") for p in profiles]
+        rows = [self._limits(derived, at) for at in range(len(derived.labels))]
         return dict(zip(("lower", "upper", "method"), zip(*rows)))
 
 

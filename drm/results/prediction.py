@@ -14,8 +14,8 @@ from drm.effects.parameters import Values
 from drm.estimates import Summary
 from drm.families import Family, Link
 from drm.families.links import IDENTITY, LOG, LOGIT
+from drm.quantities import LINK_SUPPORTS, level_models
 from drm.results import uncertainty
-from drm.results.quantities import LINK_SUPPORTS, level_models
 from drm.results.rows import AVAILABLE, Effects, Predictors, Rows, is_residual_variance, read_rows, response_names
 from drm.results.simulation import sample, with_constants
 from drm.results.tables import checked_prob, choice, regression_label, titled

@@ -15,8 +15,8 @@ from drm.errors import suggestion
 from drm.estimates import Estimates, Summary
 from drm.formula import Design
 from drm.laplace.approximation import Approximation
+from drm.quantities import estimated_blocks
 from drm.results import uncertainty
-from drm.results.quantities import estimated_blocks
 from drm.results.reach import Reach
 from drm.results.rows import Predictors, Rows, is_residual_variance
 from drm.results.tables import checked_prob, titled

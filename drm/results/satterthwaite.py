@@ -7,7 +7,7 @@ from drm.description import Description
 from drm.estimates import Estimates
 from drm.laplace.approximation import Approximation
 from drm.laplace.fitting import integrated_dpars, marginal_for
-from drm.results.quantities import estimated_blocks
+from drm.quantities import estimated_blocks
 
 STEP = 1e-4
 BUDGET = 3e10  # rough nanoseconds, past which a model is so large that its degrees of freedom are left infinite

@@ -9,7 +9,7 @@ import numpy as np
 from drm.arrays import Array, Floats
 from drm.effects.parameters import Values
 from drm.errors import listing, suggestion
-from drm.results.quantities import Derived
+from drm.quantities import Derived
 from drm.results.tables import choice
 
 if TYPE_CHECKING:

@@ -1,14 +1,15 @@
 """The summary of a fit."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from drm.errors import listing
 from drm.estimates import Summary
-from drm.results.quantities import constant_pairs, estimated_blocks, level_models, parameters
+from drm.families import Family
+from drm.quantities import constant_pairs, estimated_blocks, level_models, parameters
 from drm.results.report import Report, Section, number
 
 if TYPE_CHECKING:
@@ -52,12 +53,14 @@ def heading(fit: "Fit") -> Section:
     groups = {f"{block.grouping} ({len(block.levels):,})": None for block in estimated_blocks(description)}
     size = f"{fit.nobs:,} observations" + (f"; groups: {', '.join(groups)}" if groups else "")
     criteria = f"log-likelihood {fit.loglik:.3f}, df {fit.df}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
-    title = f"Fitted by {METHODS[fit.method]}" + ("" if fit.converged else ": NOT CONVERGED")
+    points = getattr(fit.estimates, "options", {}).get("quadrature", 1)
+    title = f"Fitted by {METHODS[fit.method]}" + f", with adaptive quadrature of {points} points" * (points > 1)
+    title += "" if fit.converged else ": NOT CONVERGED"
     return Section(title, remarks=[*fit.model.formulas.texts, f"Family: {'; '.join(families)}", size, criteria])
 
 
-def _family(family: object) -> str:
-    name, links = family.name, family.links  # type: ignore[attr-defined]
+def _family(family: Family) -> str:
+    name, links = family.name, family.links
     if name == "gaussian_by_variance":
         return "gaussian (mu: identity)"
     return f"{name} ({', '.join(f'{dpar}: {link.name}' for dpar, link in links.items())})"
@@ -106,6 +109,14 @@ def _notes(fit: "Fit") -> Iterator[str]:
     if len(optima := fit.optima) > 1:
         gaps = ", ".join(number(fit.loglik - other.loglik) for other in optima[1:6])
         yield f"The starts found {len(optima)} maxima. The others, in `optima`, are lower by {gaps}."
+    if fit.method == "nuts":
+        posterior: Any = fit.estimates
+        worst = posterior.diagnostics
+        yield (
+            f"{posterior.count:,} draws in {posterior.chains} chains; greatest R-hat {worst['r_hat']:.3f}, least "
+            f"effective size {min(worst['ess_bulk'], worst['ess_tail']):.0f}, {worst['divergences']} divergent."
+        )
+        yield from posterior.notes
     if fit.method in ("map", "nuts"):
         yield "The log-likelihood is the marginal one at the estimates. It is not a maximum."
     few = [block for block in estimated_blocks(description) if len(block.levels) < FEW_LEVELS]

@@ -13,7 +13,7 @@ from drm.effects.covariances import Correlated
 from drm.effects.regression import Regression
 from drm.errors import suggestion
 from drm.estimates import Estimates, Summary
-from drm.results.quantities import constant_pairs, constant_sds, correlations_of, estimated_blocks, sds_of
+from drm.quantities import at_zero, constant_pairs, constant_sds, correlations_of, estimated_blocks, sds_of
 
 if TYPE_CHECKING:
     from drm.results.fit import Fit
@@ -127,7 +127,7 @@ def sds(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
 def corpairs(fit: "Fit", level: str | None = None, prob: float = 0.95) -> pd.DataFrame:
     """The correlations between random effects, and `rho12` at level "residual".
 
-    One that has a formula is `modelled`, and is averaged over its levels or rows.
+    One that has a formula is `modelled`, and is averaged over its levels or rows. Beside an SD of 0 it is undefined.
 
     >>> import drm
     >>> fit = drm.fit("mvbind(bill_length_mm, bill_depth_mm) ~ species", drm.datasets.penguins())
@@ -143,7 +143,8 @@ def corpairs(fit: "Fit", level: str | None = None, prob: float = 0.95) -> pd.Dat
         found = {}
         if pairs := constant_pairs(block):
             summary = estimates.summarise(partial(correlations_of, block), prob, "correlation")
-            found = {pair: (*numbers, False) for pair, numbers in zip(pairs, zip(*summary))}
+            zero, undefined = set(at_zero(block, estimates.values)), (np.nan, np.nan, -1.0, 1.0)
+            found = {p: (*(undefined if zero & set(p) else numbers), False) for p, numbers in zip(pairs, zip(*summary))}
         for covariance in _correlated(block):
             models = covariance.pair_models.items()
             found |= {pair: (*_average(estimates, r, prob, "correlation"), True) for pair, r in models}
