@@ -8,21 +8,23 @@ import numpy as np
 
 from drm.arrays import Bools, Floats
 from drm.description import Description, Response
+from drm.effects.block import Block
 from drm.effects.regression import Coder
 from drm.errors import FormulaError, listing, warn
 from drm.families import Family, gaussian, gaussian_by_variance
-from drm.formula import Coding, Expr, Table, Terms
+from drm.formula import Call, Coding, Expr, Table, Terms
+from drm.sources import Source
 from drm.specify import Formulas, responses
 from drm.specify.describe import SPECIALS, known_covariance
 from drm.specify.fixed import fit_fixed_parts
-from drm.specify.formulas import assign_roles, response_formulas
+from drm.specify.formulas import Roles, Statement, assign_roles, response_formulas
 from drm.specify.level_models import add_level_models, level_terms
 from drm.specify.random import RandomTerm, build_blocks, random_terms
 from drm.specify.residual import link_constants, private_members
 from gllvm import identification
 from gllvm.cells import Cells, observe, trait_families
 from gllvm.coding import ByTrait
-from gllvm.keywords import KEYWORDS, read_keywords
+from gllvm.keywords import KEYWORDS, Keyword, read_keywords
 from gllvm.levels import name_levels, named_group
 from gllvm.residual import Residual, settle_residual, trim_diagonal
 from gllvm.stacking import Stacking, says_intercept
@@ -37,6 +39,30 @@ class Compiled(NamedTuple):
     cells: Cells
     terms: dict[str, Term]  # by level, which is also the name of the term's block
     residual: Residual
+
+
+class Written(NamedTuple):
+    """The formulas, read as terms over the cells."""
+
+    by_dpar: dict[str, Terms]  # the response's own formula is under "mu"
+    keywords: list[Keyword]
+    bars: list[RandomTerm]
+    variables: list[Expr]
+
+    @classmethod
+    def read(cls, right: Expr, rest: list[Statement], stacking: Stacking, env: Mapping[str, Any]) -> "Written":
+        by_dpar, variables = {"mu": stacking.terms(right, ALL_SPECIALS, response=True)}, list[Expr]()
+        for statement in rest:
+            if isinstance(statement.right, float):
+                continue
+            if statement.subject:
+                by_dpar.setdefault(statement.subject, stacking.terms(statement.right, ALL_SPECIALS, response=False))
+            elif isinstance(statement.left, Call):
+                variables += level_terms(statement.left, statement.right).variables
+        keywords = [k for dpar, each in by_dpar.items() for k in read_keywords(dpar, each, stacking.trait, env)]
+        bars = [bar for dpar, each in by_dpar.items() for bar in random_terms(dpar, each)]
+        parts: list[Terms | Keyword | RandomTerm] = [*by_dpar.values(), *keywords, *bars]
+        return cls(by_dpar, keywords, bars, [*variables, *(v for part in parts for v in part.variables)])
 
 
 def compile_model(
@@ -56,78 +82,91 @@ def compile_model(
     rights = [statement.right for statement in (first, *rest) if not isinstance(statement.right, float)]
     data, weight = responses.weights_column(data, weights)
     stacking = Stacking.learn(first.left, rights, data, trait, column_data)
-    families = trait_families(family, stacking, formulas.subjects)
+    written = Written.read(first.right, rest, stacking, data.env)
+    cells, sampling = _observe(stacking, data, written, trait_families(family, stacking, formulas.subjects), weight)
+    assigned = assign_roles([first], rest, list(dict.fromkeys(cells.families)))
+    terms, residual, pooled, notes = _checked_terms(written, cells, roles, assigned.constants)
 
-    written = {"mu": stacking.terms(first.right, ALL_SPECIALS, response=True)}
-    for statement in rest:
-        if statement.subject and not isinstance(statement.right, float):
-            written.setdefault(statement.subject, stacking.terms(statement.right, ALL_SPECIALS, response=False))
-    keywords = [k for dpar, each in written.items() for k in read_keywords(dpar, each, stacking.trait, data.env)]
-    bars = [bar for dpar, each in written.items() for bar in random_terms(dpar, each)]
-    needed: list[Expr] = [v for part in (*written.values(), *keywords, *bars) for v in part.variables]
-    needed += [v for s in rest if not s.subject for v in level_terms(s.left, s.right).variables]  # type: ignore[arg-type]
-    table, variance, matrix = _known_variances(written, families, stacking.cells(data))
-    cells, kept = observe(stacking, data, table, [*needed, *filter(None, [weight, variance])], families)
-    table, sampling = cells.table, None
-    if variance is not None:
-        cells.y["known"] = responses.non_negative(table, variance, "a sampling variance")
-    elif matrix is not None:
-        if weight is not None:
-            raise FormulaError(responses.WEIGHTS_WITH_MATRIX)
-        diagonal, sampling = responses.split_sampling_matrix(matrix, kept, np.ones((len(table), 1), bool))
-        cells.y["known"] = diagonal[:, 0]
-
-    families = list(dict.fromkeys(cells.families))
-    assigned = assign_roles([first], rest, families)
-    fixed = {dpar: written.get(dpar, written["mu"]) for dpar in cells.locations if dpar in assigned.predictors}
-    fixed |= {dpar: each for dpar, each in written.items() if dpar in assigned.predictors}
-    notes = identification.check_traits_vary(cells, written["mu"])
-    terms = []
-    for keyword, name in zip(keywords, name_levels(keywords, roles, table)):
-        term, said = trim_diagonal(Term(keyword, name, cells, np.zeros(len(cells.traits), bool)), "sigma" in written)
-        terms, notes = [*terms, term], notes + said
-    residual = settle_residual(terms, cells, written.get("sigma"), assigned.constants)
-    estimated = cells.normal & np.isnan(residual.sd)
-    by_trait = "sigma" in written and cells.trait in written["sigma"].variables
-    pooled = bool(estimated.any()) and not by_trait
-    identification.check_terms(terms, bars, written, estimated & by_trait, pooled)
-    if "sigma" not in assigned.constants:
-        identification.check_bars(bars, cells, written.get("sigma"))
-
-    parts, row_weights = _responses(cells, residual, str(first.left)), responses.read_weights(table, weight)
-    codings: dict[str, Coder] = {}
-    for dpar in dict.fromkeys(dpar for part in parts for dpar in part.family.dpars if dpar in assigned.predictors):
-        codings[dpar] = cells.coder(dpar, fixed[dpar], table) if dpar in fixed else _default(dpar, cells, residual)
-    constants = {}
-    for dpar, value in assigned.constants.items():
-        for each in (part.family for part in parts if dpar in part.family.dpars):
-            constants |= link_constants({dpar: value}, each)
-    if constants.get("sigma") == -np.inf:  # lognormal traits, which have no known variance to carry the floor
-        constants["sigma"] = float(np.log(np.nanmin(residual.sd)))
+    table, parts = cells.table, _responses(cells, residual, str(first.left))
+    row_weights = responses.read_weights(table, weight)
     # A bar in the response's formula moves every contrast of a multinomial trait, each in its own way.
-    bars = [bar._replace(dpar=dpar) for bar in bars for dpar in (cells.locations if bar.dpar == "mu" else [bar.dpar])]
-    random = {each.dpar for each in (*bars, *keywords)}
+    bars = [b._replace(dpar=dpar) for b in written.bars for dpar in (cells.locations if b.dpar == "mu" else [b.dpar])]
+    random = {bar.dpar for bar in bars} | {term.keyword.dpar for term in terms}
+    codings = _codings(written, assigned, parts, cells, residual)
     regressions, units = fit_fixed_parts(codings, parts, table, row_weights, random, strata=cells.code)
 
-    groups = [(cells.trait,), *(k.group for k in keywords)]
+    groups = [(cells.trait,), *(term.keyword.group for term in terms)]
     groups += [tuple(named_group(role, column, table)) for role, column in roles.items() if column is not None]
     blocks = [term.block(units, groups) for term in terms]
-    if residual.term is not None:
-        blocks = [
-            _as_residual(b, residual.term, parts, row_weights) if b.name == residual.term.name else b for b in blocks
-        ]
+    blocks = [_as_residual(b, t, parts, row_weights) if t is residual.term else b for b, t in zip(blocks, terms)]
     ordinary = build_blocks(bars, table, units, cells.coder, taken=[term.name for term in terms])
     blocks += add_level_models(ordinary, assigned.level_models, table)
     if sampling is not None:
         blocks.append(responses.sampling_block(sampling, ["mu"], units))
 
     doubts = identification.shared_scales(terms, ordinary, cells, pooled)
-    doubts += _lacks_intercepts(written["mu"], terms, bars, cells, stacking.wide and not says_intercept(first.right))
+    doubts += _lacks_intercepts(written, cells, stacking.wide and not says_intercept(first.right))
     for doubt in doubts:
         warn(doubt)
-    notes += [*filter(None, [residual.note]), *doubts]
+    constants, notes = _constants(assigned, parts, residual), [*notes, *doubts]
     description = Description(table, parts, regressions, tuple(blocks), row_weights, units, constants, tuple(notes))
     return Compiled(description, stacking, cells, {term.name: term for term in terms}, residual)
+
+
+def _observe(
+    stacking: Stacking, data: Table, written: Written, families: list[Family], weight: Expr | None
+) -> tuple[Cells, Source | None]:
+    """The cells that can be used, with their known variances, and the source of any correlated sampling errors."""
+    table, variance, matrix = _known_variances(written.by_dpar, families, stacking.cells(data))
+    cells, kept = observe(stacking, data, table, [*written.variables, *filter(None, [weight, variance])], families)
+    if variance is not None:
+        cells.y["known"] = responses.non_negative(cells.table, variance, "a sampling variance")
+    if matrix is None:
+        return cells, None
+    if weight is not None:
+        raise FormulaError(responses.WEIGHTS_WITH_MATRIX)
+    diagonal, sampling = responses.split_sampling_matrix(matrix, kept, np.ones((len(cells.table), 1), bool))
+    cells.y["known"] = diagonal[:, 0]
+    return cells, sampling
+
+
+def _checked_terms(
+    written: Written, cells: Cells, roles: Mapping[str, str | None], constants: Mapping[str, float]
+) -> tuple[list[Term], Residual, bool, list[str]]:
+    """The terms, the residual, whether the normal traits share an estimated sigma, and notes for the summary."""
+    sigma, terms = written.by_dpar.get("sigma"), []
+    notes = identification.check_traits_vary(cells, written.by_dpar["mu"])
+    for keyword, name in zip(written.keywords, name_levels(written.keywords, roles, cells.table)):
+        term, said = trim_diagonal(Term(keyword, name, cells, np.zeros(len(cells.traits), bool)), sigma is not None)
+        terms.append(term)
+        notes += said
+    residual = settle_residual(terms, cells, sigma, constants)
+    estimated, by_trait = cells.normal & np.isnan(residual.sd), sigma is not None and cells.trait in sigma.variables
+    pooled = bool(estimated.any()) and not by_trait
+    identification.check_terms(terms, written.bars, written.by_dpar, estimated & by_trait, pooled)
+    if "sigma" not in constants:
+        identification.check_bars(written.bars, cells, sigma)
+    return terms, residual, pooled, [*notes, *filter(None, [residual.note])]
+
+
+def _codings(
+    written: Written, assigned: Roles, parts: tuple[Response, ...], cells: Cells, residual: Residual
+) -> dict[str, Coder]:
+    fixed = dict.fromkeys(cells.locations, written.by_dpar["mu"]) | written.by_dpar
+    return {
+        dpar: cells.coder(dpar, fixed[dpar], cells.table) if dpar in fixed else _default(dpar, cells, residual)
+        for dpar in dict.fromkeys(dpar for part in parts for dpar in part.family.dpars)
+        if dpar in assigned.predictors
+    }
+
+
+def _constants(assigned: Roles, parts: tuple[Response, ...], residual: Residual) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for family in (part.family for part in parts):
+        found |= link_constants({d: value for d, value in assigned.constants.items() if d in family.dpars}, family)
+    if found.get("sigma") == -np.inf:  # lognormal traits, which have no known variance to carry the floor
+        found["sigma"] = float(np.log(np.nanmin(residual.sd)))
+    return found
 
 
 def _known_variances(written: dict[str, Terms], families: list[Family], table: Table) -> tuple[Table, Expr | None, Any]:
@@ -169,7 +208,7 @@ def _default(dpar: str, cells: Cells, residual: Residual) -> Coder:
     return ByTrait(cells.trait, cells.traits, copy, Coding.learn(Terms(), cells.table), tuple(names), offset)
 
 
-def _as_residual(block: Any, term: Term, parts: tuple[Response, ...], weights: Floats) -> Any:
+def _as_residual(block: Block, term: Term, parts: tuple[Response, ...], weights: Floats) -> Block:
     """A diagonal becomes the variance of its Gaussian cells, and needs no latent variables."""
     rows: Bools = np.zeros(len(weights), bool)
     for part in parts:
@@ -183,10 +222,11 @@ def _as_residual(block: Any, term: Term, parts: tuple[Response, ...], weights: F
     return block if term.keyword.mode == "dep" else replace(block, absorbable=private_members(block, rows))
 
 
-def _lacks_intercepts(fixed: Terms, terms: list[Term], bars: list[RandomTerm], cells: Cells, unsaid: bool) -> list[str]:
+def _lacks_intercepts(written: Written, cells: Cells, unsaid: bool) -> list[str]:
     """`unsaid` is whether a wide formula wrote neither 0 nor 1."""
-    random = (each.bar for each in (*(term.keyword for term in terms), *bars) if each.group == (cells.trait,))
-    if any(bar.terms.intercept for bar in random) or identification.has_own(fixed, frozenset(), cells):
+    fixed, bars = written.by_dpar["mu"], [each.bar for each in written.keywords] + [each.bar for each in written.bars]
+    random = any(bar.group == (cells.trait,) and bar.terms.intercept for bar in bars)
+    if random or identification.has_own(fixed, frozenset(), cells):
         return []
     if ordinal := cells.named(np.array([family.cutpoints > 0 for family in cells.families])):
         return [

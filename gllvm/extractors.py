@@ -137,7 +137,8 @@ def extract_correlations(
     """
     intervals, tables = Intervals.read(fit, conf_int, method, prob, options, "fisher-z"), []
     every = [name for name, level in fit.levels.items() if level.term.keyword.mode != "coef"]
-    for level in map(fit.level, (every or [None]) if tier == "all" else [tier] if isinstance(tier, str) else tier):
+    names = every if tier == "all" else [tier] if isinstance(tier, str) else tier
+    for level in [fit.level(name) for name in names] or [fit.level()]:
         quantity, (i, j) = partial(correlations, fit, level, link_residual), pairs(level)
         if intervals.method == "fisher-z":
             estimate, count = Intervals(fit, None, prob).of(quantity).estimate, len(level.block.levels)

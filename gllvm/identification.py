@@ -163,12 +163,12 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool, row_effect: bool
         raise FormulaError(f"'{keyword.call}' has over the limit of {MAX_LOADINGS:,} loadings. Lower d.")
     # A variance that a cell has anyway, or that a single choice cannot show, takes up its entry of the diagonal.
     diagonal = np.zeros(size, bool) if keyword.common else term.unique.copy()
-    shared = keyword.common and term.unique.any()
+    shared = keyword.common and bool(term.unique.any())
     if not keyword.source and len(term.coding.names) == 1:
         for traits in (cells.single_choice, free_variance):
             diagonal |= traits[term.traits] & term.one_cell_each(traits)
         shared |= pooled and term.one_cell_each(cells.normal)
-    room = size * (size + 1) // 2 - np.count_nonzero(diagonal) - (shared and not diagonal.all()) - row_effect
+    room = size * (size + 1) // 2 - int(diagonal.sum()) - (shared and not diagonal.all()) - row_effect
     if keyword.lv:  # the predictors' effects identify loadings too
         room = size * (size + 1) // 2
         predictors = len(Coding.learn(replace(keyword.lv, intercept=True), cells.table).names) - 1
@@ -179,7 +179,7 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool, row_effect: bool
             )
     if not keyword.bar.correlated and len(term.coding.names) > 1:  # each coefficient has a Sigma of its own
         size //= len(term.coding.names)
-        room = size * (size + 1) // 2 - np.count_nonzero(diagonal) // len(term.coding.names)
+        room = size * (size + 1) // 2 - int(diagonal.sum()) // len(term.coding.names)
     most = max(d for d in range(min(size, levels - 1) + 1) if size * d - d * (d - 1) // 2 <= max(room, 0))
     if keyword.loadings is not None:
         _check_pattern(term, diagonal)

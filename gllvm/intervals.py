@@ -11,8 +11,8 @@ from scipy import special
 import drm
 from drm.arrays import Floats
 from drm.estimates import Draws, Quantity, Summary
+from drm.quantities import Derived
 from drm.results.bootstrap import Bootstrap
-from drm.results.quantities import Derived
 from drm.results.tables import checked_prob, choice, titled
 from drm.results.uncertainty import summarise_draws
 
@@ -36,9 +36,9 @@ class Intervals:
         cls, fit: drm.Fit, conf_int: bool, method: Method, prob: float, options: Mapping, *others: str
     ) -> "Intervals":
         """Naming a `method` asks for intervals too. `others` are an extractor's own methods."""
-        own, replicates = fit.estimates.interval_method, None
+        own, replicates = fit.estimates.interval_method, method if isinstance(method, Bootstrap) else None
         if isinstance(method, Bootstrap):
-            method, replicates = "bootstrap", method
+            method = "bootstrap"
         elif method in (None, "none"):
             method = own if conf_int else None
         else:
@@ -74,14 +74,15 @@ class Intervals:
         estimates = self.fit.estimates
         if estimates.interval_method == "posterior":
             return summarise_draws(function(estimates.sample), self.prob)  # type: ignore[attr-defined]
-        estimate, error = at_mode(), np.nan
+        estimate = at_mode()
+        error = np.full(estimate.shape, np.nan)
         if self.method is not None:
             batch, rng = int(np.clip(BATCH // estimates.description.size, 1, DRAWS)), np.random.default_rng(0)
             batches = (estimates.draws(batch, rng) for _ in range(min(DRAWS // batch, FEWEST_DRAWS // batch + 1)))
             squares = [((function(draws) - estimate) ** 2).mean(axis=0) for draws in batches]
             error = np.sqrt(np.mean(squares, axis=0))
         half = special.ndtri((1 + self.prob) / 2) * error
-        return Summary(estimate, error + 0 * estimate, estimate - half, estimate + half)
+        return Summary(estimate, error, estimate - half, estimate + half)
 
     def table(self, labels: Mapping[str, Sequence[Any]], summary: Summary) -> pd.DataFrame:
         """A row for each number."""

@@ -62,10 +62,10 @@ def _with_plain_roles(groups: dict[str, Group], keywords: Sequence[Keyword], tab
         if inner := next((g for g in free if g != groups["unit"] and within(g, groups["unit"])), None):
             groups["unit_obs"] = inner
     elif groups["unit_obs"] in ordinary and not within(groups["unit_obs"], groups["unit"]):
-        unit, occasion = (":".join(sorted(map(str, groups[role]))) for role in ("unit", "unit_obs"))
+        outer, occasion = (":".join(sorted(map(str, groups[role]))) for role in ("unit", "unit_obs"))
         raise DataError(
-            f"The labels of unit_obs ('{occasion}') recur in different units ('{unit}'), so its term would tie those "
-            f"units together. For occasions within a unit write {unit}:{occasion}, after the bar and as unit_obs. "
+            f"The labels of unit_obs ('{occasion}') recur in different units ('{outer}'), so its term would tie those "
+            f"units together. For occasions within a unit write {outer}:{occasion}, after the bar and as unit_obs. "
             "For occasions that the units share, leave unit_obs out."
         )
     return groups

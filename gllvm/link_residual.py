@@ -27,7 +27,7 @@ class LinkResidual:
         self.estimates, self.cells = estimates, cells
         self.variance = np.nan_to_num(fixed_sd**2) * (choice == "full")
         self.counted = np.where(cells.normal, np.isnan(fixed_sd) & (choice == "full"), choice != "none")
-        for t in np.flatnonzero(self.counted):
+        for t in np.flatnonzero(self.counted).tolist():
             self.variance[t] = self._of_trait(t, {})
 
     def __call__(self, values: Values) -> Floats:
@@ -53,7 +53,7 @@ class LinkResidual:
         code, found = self.cells.code, {}
         for dpar, regression in self.estimates.description.regressions.items():
             slope = np.zeros(len(self.variance))
-            for t in np.flatnonzero(self.counted & self.cells.having(dpar) & (self.variance > 0)):
+            for t in np.flatnonzero(self.counted & self.cells.having(dpar) & (self.variance > 0)).tolist():
                 slope[t] = np.log(self._of_trait(t, {dpar: STEP}) / self._of_trait(t, {dpar: -STEP})) / (2 * STEP)
             if slope.any() and regression.parameter.size:
                 mean = sparse.csr_array(((slope / np.bincount(code))[code], (np.arange(len(code)), code)))

@@ -13,7 +13,7 @@ from drm.effects.block import Block
 from drm.effects.parameters import Values
 from drm.errors import FitWarning, listing
 from drm.estimates import Quantity
-from drm.results.quantities import constant_sds, estimated_blocks, sds_of
+from drm.quantities import constant_sds, estimated_blocks, sds_of
 from drm.results.tables import choice, titled
 from gllvm.covariance import Level
 from gllvm.intervals import Intervals, Method, flat
@@ -67,7 +67,7 @@ def _ordinary(fit: "Fit", block: Block) -> Components:
 
 
 def components(fit: "Fit", link_residual: str) -> Components:
-    found = {}
+    found: Components = {}
     for level in located(fit):
         for related in (None,) if level.block.rho == 1 else (True, False):
             ending = level.block.name + "_unrelated" * (related is False)

@@ -163,7 +163,9 @@ def _scatter(ax: "Axes", points: Floats, name: str | None, column: Floats | Fact
     elif column is None:
         ax.scatter(*points.T, color="#777777", **style)
     else:
-        ax.figure.colorbar(ax.scatter(*points.T, c=column, plotnonfinite=True, **style), shrink=0.8, label=plain(name))
+        ax.figure.colorbar(
+            ax.scatter(points[:, 0], points[:, 1], c=column, plotnonfinite=True, **style), shrink=0.8, label=plain(name)
+        )
 
 
 def _arrows(ax: "Axes", loadings: pd.DataFrame, points: Floats) -> None:
@@ -185,7 +187,7 @@ def _arrows(ax: "Axes", loadings: pd.DataFrame, points: Floats) -> None:
         ax.annotate("", (x, y), (0, y * single), arrowprops=style)
         if shown:
             side = "left" if x >= 0 else "right"
-            ax.text(*place, f" {plain(loadings.index[at])} ", color="#a02c2c", fontsize=8, ha=side, va="center")
+            ax.text(x, place[1], f" {plain(loadings.index[at])} ", color="#a02c2c", fontsize=8, ha=side, va="center")
             named = np.vstack([named, place])
 
 
@@ -215,7 +217,9 @@ def plot_curves(
     table = curves.cells(np.zeros(len(grid), int))
     held = {name: _typical(cells.table.column(name), len(table)) for name in predictors}
     along = np.tile(grid, len(curves.traits))
-    table = table.with_columns(**held | {x: Factor(along, focal.levels) if isinstance(focal, Factor) else along})
+    table = table.with_columns(
+        **held | {x: Factor(along.astype(int), focal.levels) if isinstance(focal, Factor) else along}
+    )
     links = [cells.families[t].links[curves.dpar] for t in curves.traits]
     linked = choice("scale", scale, ("response", "link")) == "link"
     own, fixed = curves.along(table), curves.along(table, deviations=False)

@@ -10,7 +10,7 @@ from drm.arrays import Floats
 from drm.effects.parameters import Values
 from drm.errors import listing
 from drm.estimates import Draws
-from drm.results.quantities import Derived
+from drm.quantities import Derived
 from drm.results.report import Section
 from gllvm import extractors, partition
 from gllvm.intervals import flat
@@ -19,7 +19,8 @@ from gllvm.ordination import Orientation
 if TYPE_CHECKING:
     from gllvm.results import Fit
 
-MOST_PAIRED = 150  # with more traits than this, all the pairs are too many to name, or to hold for every draw
+MOST_PAIRED = 150  # with more traits than this, the pairs are too many to name
+MOST_NUMBERS = 30_000_000  # in the draws of a Sigma that nobody asked for
 NEGLIGIBLE = 1e-4  # as a share of a trait's SD
 WHY_MAP = (
     "MAP is the default here, with a weak prior on the loadings: under ML the loadings of presences and categories "
@@ -108,7 +109,7 @@ def posterior_variables(fit: "Fit", draws: Draws) -> dict[str, Any]:
     """Sigma without link residuals, and each draw of the loadings turned towards those of `extract_loadings`."""
     from xarray import DataArray
 
-    found = {}
+    found, count = {}, len(next(iter(draws.values.values())))
 
     def add(name: str, values: Floats, *axes: tuple[str, pd.Index]) -> None:
         coordinates = {axis: list(labels) for axis, labels in axes}
@@ -116,13 +117,12 @@ def posterior_variables(fit: "Fit", draws: Draws) -> dict[str, Any]:
 
     for name, level in fit.levels.items():
         rows, columns = (f"{name}_term", level.labels), (f"{name}_other_term", level.labels)
-        if len(level.labels) <= MOST_PAIRED and (level.has_shared or level.has_unique):
+        if count * len(level.labels) ** 2 <= MOST_NUMBERS and (level.has_shared or level.has_unique):
             add(f"Sigma_{name}", level.total(draws.values), rows, columns)
         if level.block.low_rank:
             oriented = Orientation(fit.estimates, level, "none")
             turn, factors = oriented.aligned(draws.values), (f"{name}_factor", oriented.factors)
-            if level.block.factors[0].parameters[0].size:
-                add(f"loadings_{name}", level.loadings(draws.values) @ turn, rows, factors)
+            add(f"loadings_{name}", level.loadings(draws.values) @ turn, rows, factors)
             if scores := level.block.low_rank.scores:
                 alpha = oriented.alpha(draws.values) @ np.linalg.pinv(turn).mT
                 add(f"lv_{name}", alpha, (f"lv_{name}_predictor", pd.Index(scores.coding.names)), factors)

@@ -62,23 +62,24 @@ def settle_residual(
 ) -> Residual:
     """`formula` is the one written for sigma, if any."""
     normal, estimated = cells.normal, Residual(np.full(len(cells.traits), np.nan))
-    term, *others = residual_terms(terms, normal) or [None]
+    found = residual_terms(terms, normal)
+    term, others = next(iter(found), None), found[1:]
     if term and others:
         raise FormulaError(
             f"'{term.keyword.call}' and '{others[0].keyword.call}' both give each cell a variance of its own, so they "
             "cannot be told apart. Drop one, or write latent(..., unique = FALSE)."
         )
     if normal.any() and "sigma" in constants:
-        sd = constants["sigma"]
+        fixed = constants["sigma"]
         reached = any(
             each.one_cell_each(normal) and (each.keyword.mode == "dep" or each.unique.all()) for each in terms
         )
-        if sd == 0 and not (reached or cells.y.get("known", np.zeros(1)).all()):
+        if fixed == 0 and not (reached or cells.y.get("known", np.zeros(1)).all()):
             raise FormulaError(
                 "With sigma = 0 something else must let each cell differ from its mean: an indep(), dep() or "
                 "latent(unique = TRUE) term with one row for each level. Here there is none, so estimate sigma."
             )
-        return Residual(np.where(normal, sd or FLOOR * cells.spread, np.nan), term)
+        return Residual(np.where(normal, fixed or FLOOR * cells.spread, np.nan), term)
     if term is None:
         return estimated
     if formula is not None:

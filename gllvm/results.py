@@ -7,7 +7,7 @@ import pandas as pd
 
 import drm
 from drm.estimates import Draws
-from drm.results.quantities import Derived
+from drm.quantities import Derived
 from drm.results.report import Section
 from drm.results.tables import choice
 from gllvm import coefficients, extractors, ordination, partition, plots, report

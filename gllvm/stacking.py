@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,7 @@ class Stacking:
 
     def terms(self, right: Expr, specials: Collection[str], response: bool) -> Terms:
         """The terms over the cells. Only the response's own formula has a wide form."""
-        own, made, shared = {self.trait.name, *self.column_data}, [], []
+        own, made, shared = {self.trait.name, *self.column_data}, list[Expr](), list[Expr]()
 
         def lengthen(expr: Expr) -> Expr:
             match expr:
@@ -135,7 +135,7 @@ def says_intercept(right: Expr) -> bool:
     return any(isinstance(inner, Literal) for part in parts for inner in _additive(part))
 
 
-def _is_offset_for_each(expr: Any) -> bool:
+def _is_offset_for_each(expr: Expr) -> TypeGuard[Call]:
     return isinstance(expr, Call) and expr.name == "offset" and len(expr.args) > 1
 
 

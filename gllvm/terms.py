@@ -86,7 +86,7 @@ class Term:
 
     def one_cell_each(self, among: Bools) -> bool:
         """Whether each effect on these traits has a cell to itself."""
-        return self.has_intercepts and among.any() and self.cells.one_each(self.grouping, among)
+        return self.has_intercepts and bool(among.any()) and self.cells.one_each(self.grouping, among)
 
     @cached_property
     def pattern(self) -> pd.DataFrame:

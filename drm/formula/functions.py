@@ -250,7 +250,6 @@ LEARNERS: dict[str, Callable[..., Any]] = {
 FUNCTIONS = ARITHMETIC | CONDITIONS | GENERAL | LEARNERS
 
 _INSTEAD = {
-    "s": "For a smooth curve write a spline, such as ns(x, df = 4).",
     "interaction": "Write an interaction as a:b.",
     "is.na": "Rows with a missing value are dropped; to keep them, fill the column first.",
     "offset": "An offset is a term of its own, with one argument: y ~ x + offset(log(effort)).",
@@ -261,7 +260,6 @@ _INSTEAD = {
     "us": "An ordinary bar is unstructured: write (1 + x | g).",
     "diag": "For uncorrelated effects write (1 + x || g).",
     "rr": "For reduced rank, write latent(0 + trait | g, d = 2) in gllvm.fit.",
-    "s": "For a smooth curve write ns(x, df = 4).",
     **dict.fromkeys(
         ("traits", "latent", "dep", "indep", "column_coef", "phylo_latent", "phylo_dep", "phylo_indep", "phylo_coef"),
         "It belongs to gllvm.fit, where it stands alone as a term, or as the response if it is traits().",

@@ -24,6 +24,8 @@ _UNDECLARED = "drm.undeclared"  # in a frame's attrs: the Categoricals that were
 class Table:
     """A private copy of the data. Each column is cleaned on first use, so a fault in an unused one does no harm."""
 
+    env: Mapping[str, Any]
+
     def __init__(self, data: Any, env: Mapping[str, Any] | None = None) -> None:
         if isinstance(data, Table):
             vars(self).update(vars(data), env=data.env if env is None else env)
@@ -106,7 +108,7 @@ class Table:
             keep &= ~missing(self.column(name))
         return keep
 
-    def take(self, rows: Ints) -> "Table":
+    def take(self, rows: Ints | Bools) -> "Table":
         """These rows, which may repeat. No column is copied until it is used."""
         rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.array(rows, dtype=np.intp)
         taken = copy(self)

@@ -36,7 +36,8 @@ def describe(formulas: Formulas, table: Table, family_given: object = "gaussian"
     table, variances, matrix = known_covariance(terms, family, table)
     if matrix is not None and weight is not None:
         raise FormulaError(responses.WEIGHTS_WITH_MATRIX)
-    needed = [v for dpar, each in terms.items() for part in (each, *random_terms(dpar, each)) for v in part.variables]
+    needed = [variable for each in terms.values() for variable in each.variables]
+    needed += [v for dpar, each in terms.items() for term in random_terms(dpar, each) for v in term.variables]
     needed += [variable for left, right in roles.level_models for variable in level_terms(left, right).variables]
     cells = [[left, *filter(None, [variance])] for left, variance in zip(lefts, variances)]
     kept, observed = usable_rows(table, [*needed, *filter(None, [weight])], cells)

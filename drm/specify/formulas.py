@@ -157,8 +157,8 @@ def assign_roles(responses: list[Statement], rest: list[Statement], families: Se
     dpars = list(dict.fromkeys(dpar for family in families for dpar in family.dpars))
     sides: dict[str, Expr | float] = {}
     for family in families:
-        for at, dpar in enumerate(family.locations):
-            sides[dpar] = responses[at if family.responses > 1 else 0].right
+        for at, location in enumerate(family.locations):
+            sides[location] = responses[at if family.responses > 1 else 0].right
     # A response with several locations, such as a multinomial, may have a formula of its own for any of them.
     written = {statement.name for statement in responses}
     level_models = []

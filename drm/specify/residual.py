@@ -80,7 +80,7 @@ def remove_residual(description: Description) -> Description:
 
 def _has_row_each(block: Block, rows: Bools, dpar: str) -> bool:
     own = [incidence for incidence in block.incidences if incidence.dpar == dpar]
-    return bool(own) and np.bincount(own[0].level[rows]).max() <= sum(len(incidence.members) for incidence in own)
+    return bool(own) and int(np.bincount(own[0].level[rows]).max()) <= sum(len(incidence.members) for incidence in own)
 
 
 def check_residual_is_identified(description: Description) -> None:

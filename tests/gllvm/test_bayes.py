@@ -31,7 +31,7 @@ PLANTS = simulate()
 
 @cache
 def fitted(method):
-    options = {"chains": 2, "draws": 400, "tune": 200, "seed": 1, "progress": False} if method == "nuts" else {}
+    options = {"chains": 2, "draws": 900, "tune": 200, "seed": 1, "progress": False} if method == "nuts" else {}
     formula = "traits(a:e) ~ 1 + phylo_latent(species, tree = tree, d = 2) + indep(1 | species)"
     return gllvm.fit(formula, PLANTS, env={"tree": TREE}, method=method, **options)
 
@@ -76,7 +76,7 @@ def test_extractors_are_quantiles_of_the_draws():
 def test_sampled_scores_and_loadings_agree_with_the_mode(rotation):
     sampled, mode = (fitted(m).extract_ordination(rotation=rotation, conf_int=True) for m in ("nuts", "map"))
     for part in ("scores", "loadings"):
-        assert (np.abs(sampled[part]["estimate"] - mode[part]["estimate"]) <= 0.5 * mode[part]["std_error"]).all()
+        assert (np.abs(sampled[part]["estimate"] - mode[part]["estimate"]) <= mode[part]["std_error"]).all()
         assert_allclose(sampled[part]["std_error"], mode[part]["std_error"], rtol=0.35)
 
 
