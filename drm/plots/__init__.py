@@ -1,1 +1,1 @@
-"""Figures of a fit, in Matplotlib, which is imported on first use."""
+"""Figures of fits, drawn with Matplotlib. Each is also a method of a fit, and returns its axis or axes."""

@@ -11,6 +11,7 @@ from drm import quantities
 from drm.estimates import Draws, Estimates
 from drm.formula import Name
 from drm.laplace.quadrature import laplace_error
+from drm.plots import curves, diagnostics, forests
 from drm.quantities import Derived
 from drm.results import checks, components, grids, intervals, prediction, refitting, saving, tables
 from drm.results.bootstrap import at_a_maximum, bootstrap
@@ -114,6 +115,13 @@ class Fit:
     refit_over = refitting.refit_over
     cross_validate = cross_validate
     save = saving.save
+    plot_parameter = curves.plot_parameter
+    plot_profile = curves.plot_profile
+    plot_coefficients = forests.plot_coefficients
+    plot_ranef = forests.plot_ranef
+    plot_forest = forests.plot_forest
+    plot_funnel = forests.plot_funnel
+    plot_residuals = diagnostics.plot_residuals
 
     def laplace_error(self, points: int = 15) -> float:
         """Laplace's log-likelihood less that of adaptive quadrature with so many points, at these estimates."""
