@@ -109,7 +109,7 @@ def _can_separate(description: Description, dpar: str) -> bool:
 
 
 def _singularity(fit: Approximation) -> Iterator[str]:
-    """Directions without curvature. Those within a covariance factor that leave the covariance as it is are no fault."""
+    """Directions without curvature, except those that only rearrange a covariance factor."""
     directions = fit.spread.undetermined
     if not directions.size:
         return

@@ -124,7 +124,9 @@ class Marginal:
         """Rough nanoseconds for a step that needs only the gradient, from counts of operations."""
         entries = sum(part.rows.z.size for part in self.layout.parts)
         pairs = sum(part.bundles.row.size * part.rows.nodes.shape[1] ** 2 for part in self.layout.parts)
-        return 2e5 + 15 * entries + pairs + 2 * self.pattern.cost + self.size**3 / 50
+        densities = sum(part.rows.offset.size * len(part.rows.offset) for part in self.layout.parts)
+        rounds = 1 if self.quadratic else 2.5  # of the search for the mode
+        return 3e5 + rounds * (15 * entries + pairs + 30 * densities + 2 * self.pattern.cost) + 2 * self.size**2
 
     @cached_property
     def hessian_cost(self) -> float:

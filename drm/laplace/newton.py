@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
-from drm.arrays import Floats
+from drm.arrays import Floats, Ints
 from drm.laplace.marginal import EXACT, Point
 
 # The Newton decrement g' B^-1 g is twice the gain that is left, and the squared distance in standard errors.
@@ -42,90 +43,102 @@ def information(hessian: Floats, blind: Floats) -> Floats:
     return along @ blind.T + blind @ along.T - hessian
 
 
-class Quadratic:
-    """The model g' s - s' |B| s / 2 of the gain from a step s. Where B is indefinite, |B| turns it uphill."""
+class Metric:
+    """The B of the model g' s - s' B s / 2 for the gain from a step s.
 
-    def __init__(self, gradient: Floats, matrix: Floats) -> None:
-        self.gradient, self.matrix = gradient, matrix
-        self._spectrum: tuple[Floats, Floats] | None = None
-        root, failed = lapack.dpotrf(matrix, lower=True)
-        self.concave = not failed
-        # How much of its own curvature the worst determined parameter keeps, given those before it.
-        self.conditioning = 0.0 if failed else (root.diagonal() ** 2 / matrix.diagonal()).min()
-        self.newton = self._damped(0.0) if failed else lapack.dpotrs(root, gradient, lower=True)[0]
-        self.decrement = float(gradient @ self.newton)
+    It begins as the information, with the sign of any negative eigenvalue changed, damped until its step is short
+    enough. Later gradients correct it by BFGS, without another factorisation.
+    """
 
-    @property
-    def spectrum(self) -> tuple[Floats, Floats]:
-        self._spectrum = self._spectrum or np.linalg.eigh(self.matrix)
-        return self._spectrum
+    def __init__(self, matrix: Floats, gradient: Floats, radius: float) -> None:
+        self.matrix, self.damping = matrix, 0.0
+        self._pairs: list[tuple[Floats, Floats]] = []
+        self.way_out: Floats | None = None  # at a saddle, such as a signed SD of 0, a direction that curves upwards
+        if self._factor():
+            # How much of its own curvature the worst determined parameter keeps, given those before it.
+            self.conditioning = float((self._root.diagonal() ** 2 / matrix.diagonal()).min())
+        else:
+            self.conditioning, self.damping = 0.0, FLAT**2
+            values, vectors = linalg.eigh(matrix, subset_by_value=(-np.inf, 0), check_finite=False)
+            self.matrix = matrix - 2 * (vectors * values) @ vectors.T
+            if values.min(initial=0) < -10 * FLAT:
+                self.way_out = vectors[:, 0] * np.copysign(1, vectors[:, 0] @ gradient)
+            while not self._factor():
+                self.damping *= 100
+        while (longest := np.abs(step := self.solve(gradient)).max()) > radius:
+            self.damping += max((gradient @ step) / (step @ step) * (longest / radius - 0.8), 0.3 * self.damping)
+            self._factor()
 
-    def _damped(self, damping: float) -> Floats:
-        values, vectors = self.spectrum
-        return vectors @ (vectors.T @ self.gradient / (np.maximum(np.abs(values), FLAT**2) + damping))
+    def _factor(self) -> bool:
+        damped = self.matrix.copy().T
+        damped.flat[:: len(damped) + 1] += self.damping
+        self._root, failed = lapack.dpotrf(damped, lower=True, clean=False, overwrite_a=True)
+        return not failed
 
-    def step(self, radius: float) -> Floats:
-        """The best step that moves no parameter by much more than `radius`."""
-        step, damping = self.newton, 0.0
-        while (longest := np.abs(step).max()) > radius:
-            curvature = (self.gradient @ step) / (step @ step)
-            damping += curvature * (longest / radius - 0.8)
-            step = self._damped(damping)
-        return step
+    def solve(self, gradient: Floats) -> Floats:
+        """B^-1 g, by the two loops of limited-memory BFGS."""
+        shares = []
+        for step, change in reversed(self._pairs):
+            shares.append(step @ gradient)
+            gradient = gradient - shares[-1] * change
+        result = lapack.dpotrs(self._root, gradient, lower=True)[0]
+        for (step, change), share in zip(self._pairs, reversed(shares)):
+            result += (share - change @ result) * step
+        return result
 
-    def way_out(self) -> Floats | None:
-        """At a saddle, such as a signed SD of 0 that should not be, a direction that curves upwards."""
-        if self.concave or self.spectrum[0][0] > -10 * FLAT:
-            return None
-        direction = self.spectrum[1][:, 0]
-        return direction if direction @ self.gradient >= 0 else -direction
-
-    def updated(self, step: Floats, gradient: Floats) -> Floats:
-        """|B| after the BFGS update, with Powell's damping to keep it positive definite."""
-        matrix = self.matrix
-        if not self.concave:
-            values, vectors = self.spectrum
-            matrix = (vectors * np.maximum(np.abs(values), FLAT)) @ vectors.T
-        expected, seen = matrix @ step, self.gradient - gradient
-        if (ratio := (step @ seen) / (step @ expected)) < 0.2:
-            seen = expected + 0.8 / (1 - ratio) * (seen - expected)
-        return matrix + np.outer(seen, seen / (step @ seen)) - np.outer(expected, expected / (step @ expected))
+    def learn(self, step: Floats, change: Floats, slope: float) -> None:
+        """Note that the gradient fell by `change` over a `step` up this `slope`, if the hill was concave there."""
+        if (curvature := step @ change) > 0.01 * slope:
+            self._pairs.append((step / np.sqrt(curvature), change / np.sqrt(curvature)))
 
 
 def maximise(
-    objective: Objective, point: Point, tolerance: float = TOLERANCE, give_up: Callable[[Point], bool] | None = None
+    objective: Objective,
+    point: Point,
+    tolerance: float = TOLERANCE,
+    give_up: Callable[[Point], bool] | None = None,
+    held: Ints | None = None,
 ) -> Climb:
-    """Climb from `point`. A converged point has its exact Hessian; `give_up` may stop a climb that leads nowhere."""
-    radius, age, polish, accuracy = 1.0, np.inf, 3, EXACT
-    model, step, anchor, cost = None, point.theta, point, 0.0
+    """Climb from `point`; `give_up` may stop a climb that leads nowhere, and the `held` elements of theta stay put.
+
+    Unless the tolerance is rough, a converged point has its exact Hessian.
+    """
+    radius, age, polish, cost, rough = 1.0, np.inf, 3, 0.0, tolerance > ROUNDING
+    metric, step, anchor, before = None, point.theta, point, point.theta
     for _ in range(MAX_STEPS):
         # A costly Hessian is updated from gradients until they have cost as much as a new one.
-        exact = model is None or age + 2 >= objective.hessian_cost
+        exact = metric is None or age + 2 >= objective.hessian_cost
         objective.differentiate(point, hessian=exact)
         cost += objective.hessian_cost if exact else 1
         assert point.gradient is not None
         if not len(point.theta):
             return Climb(point, True, cost)
         blind = objective.blind_directions(point.theta)
+        if held is not None:
+            blind = np.hstack([blind, np.arange(len(blind))[:, None] == held])
         gradient = point.gradient - blind @ (blind.T @ point.gradient)
-        if point.hessian is not None:
-            matrix, age, anchor = information(point.hessian, blind), 0, point
-        else:
-            assert model is not None
-            matrix, age = information(-model.updated(step, gradient), blind), age + 1
-        if not (np.isfinite(matrix).all() and np.isfinite(gradient).all()):
+        if not np.isfinite(gradient).all():
             break
-        model = Quadratic(gradient, matrix)
-        step = model.step(radius)
+        if exact:
+            assert point.hessian is not None
+            if not np.isfinite(point.hessian).all():
+                break
+            metric, age, anchor = Metric(information(point.hessian, blind), gradient, radius), 0, point
+        else:
+            assert metric is not None
+            metric.learn(step, before - gradient, step @ before)
+            age += 1
+        step, before = metric.solve(gradient), gradient
+        step *= radius / max(radius, np.abs(step).max())
         gain = float(gradient @ step)
 
         if gain < tolerance:
-            if not exact:
+            if not exact and not rough:
                 age = np.inf
                 continue
-            if (way_out := model.way_out()) is not None:
-                step, gain = radius * way_out, 0.0
-            elif model.conditioning > 1e-3 or not polish or tolerance > TOLERANCE:
+            if exact and metric.way_out is not None:
+                step, gain = radius * metric.way_out, 0.0
+            elif metric.conditioning > 1e-3 or not polish or tolerance > TOLERANCE:
                 return Climb(point, True, cost)
             else:
                 polish -= 1  # a ridge that is flat shows it only very near its top
@@ -136,10 +149,9 @@ def maximise(
             if not exact:
                 age = np.inf
             elif (again := objective.at(point.theta, point.u)) and abs(again.value - point.value) > 1e-3 * gain + 1e-9:
-                point, model = again, None  # the mode was too rough to compare with
+                point, metric = again, None  # the mode was too rough to compare with
             else:
-                return Climb(point, gain < ROUNDING, cost)
-            step = 1e-9 * step
+                return Climb(point, gain < max(ROUNDING, tolerance), cost)
             continue
         taken = found.theta - point.theta
         longest = np.abs(taken).max()

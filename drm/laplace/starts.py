@@ -1,7 +1,7 @@
 """Where to start climbing: a factor analysis of the residuals, and variations on it."""
 
-from collections.abc import Iterator, Mapping
-from itertools import count
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -17,30 +17,42 @@ ROUNDS = 4  # of Newton's method for that shift
 ANALYSED = 3  # a covariance of this many members is worth starting from the residuals
 
 
-def starting_points(marginal: Marginal, rng: np.random.Generator) -> Iterator[Floats]:
-    """An endless run of values for theta. The first is the best guess, and draws nothing from `rng`."""
-    outer, description = marginal.layout.outer, marginal.description
-    analysed = [b for b in description.blocks if b.low_rank or len(b.incidences) == 1 and _is_wide(b)]
-    residuals = working_residuals(marginal) if analysed else {}
-    analyses = [Analysis(block, residuals) for block in analysed]
-    for attempt in count():
-        values = outer.values(np.zeros(outer.size))
-        for analysis in analyses:
-            rivals = sum(other.block.group == analysis.block.group for other in analyses)
-            analysis.write(values, 1 / rivals, rng if attempt else None)
-        theta = outer.theta(values)
-        if attempt:
-            for name, parameter in outer.parameters.items():
-                place = outer.slices[name]
-                if parameter.kind == "root":  # a variance may be far smaller or larger than its start
-                    size = parameter.inverse_basis @ values[name]
-                    theta[place] += size * np.expm1(rng.normal(-0.2, 0.8, parameter.size))
-                    theta[place] += rng.normal(0, 0.1, parameter.size)
-                elif parameter.kind not in ("loadings", "lv"):
-                    theta[place] += rng.normal(0, _SPREADS.get(parameter.kind, 1.0), parameter.size) * (
-                        parameter.kind != "b" or not any(block.low_rank for block in analysed)
-                    )
-        yield theta
+class Starts:
+    """Values of theta to climb from."""
+
+    def __init__(self, marginal: Marginal) -> None:
+        self.outer, blocks = marginal.layout.outer, marginal.description.blocks
+        analysed = [block for block in blocks if block.low_rank or len(block.incidences) == 1 and _is_wide(block)]
+        residuals = working_residuals(marginal) if analysed else {}
+        self.analyses = [Analysis(block, residuals) for block in analysed]
+        self.latent = [analysis for analysis in self.analyses if analysis.block.low_rank]
+
+    @property
+    def ambiguity(self) -> float:
+        """From 0 to 1, how nearly the residuals offer latent factors a second choice of what to follow."""
+        return 1.0 if len(self.latent) > 1 else max([0.0, *(analysis.ambiguity for analysis in self.latent)])
+
+    def best(self) -> Floats:
+        return self.outer.theta(self._values(None, 0))
+
+    def varied(self, rng: np.random.Generator, number: int) -> Floats:
+        values = self._values(rng, number)
+        theta = self.outer.theta(values)
+        for name, parameter in self.outer.parameters.items():
+            place, normal = self.outer.slices[name], rng.standard_normal((2, parameter.size))
+            if parameter.kind == "root":  # a variance may be far smaller or larger than its start
+                size = parameter.inverse_basis @ values[name]
+                theta[place] += size * np.expm1(0.8 * normal[0] - 0.2) + 0.1 * normal[1]
+            elif not (self.latent and parameter.kind in ("b", "loadings", "lv")):
+                theta[place] += _SPREADS.get(parameter.kind, 1.0) * normal[0]
+        return theta
+
+    def _values(self, rng: np.random.Generator | None, number: int) -> dict[str, Floats]:
+        values = self.outer.values(np.zeros(self.outer.size))
+        for analysis in self.analyses:
+            rivals = sum(other.block.group == analysis.block.group for other in self.analyses)
+            analysis.write(values, 1 / rivals, rng, number)
+        return values
 
 
 _SPREADS = {"b": 0.5, "cutpoints": 0.2, "rho": 0.5}
@@ -96,11 +108,13 @@ class Analysis:
         self.effects = effects / (self.scale * block.source_sd)
         self.covariance = self.effects.T @ self.effects / np.sqrt(np.outer(present, present))
 
-    def write(self, values: dict[str, Floats], share: float, rng: np.random.Generator | None) -> None:
+    def write(self, values: dict[str, Floats], share: float, rng: np.random.Generator | None, number: int) -> None:
         """Put its block's start into `values`, with this share of the variation; `rng` varies it."""
         block, rest = self.block, share * self.covariance
         if block.low_rank:
-            loadings = np.sqrt(share) * self._loadings(rng)
+            loadings = np.sqrt(share) * (
+                self._components[:, : block.low_rank.rank] if rng is None else self._varied(rng, number)
+            )
             rest = np.diag(np.maximum(rest.diagonal() - (loadings**2).sum(axis=1), 0.2 * rest.diagonal()))
             self._write_loadings(values, loadings)
         elif block.absorbable is None:
@@ -109,20 +123,42 @@ class Analysis:
             if isinstance(covariance, Correlated) and not covariance.sd_models:
                 set_covariance(block, part, rest * np.outer(self.scale, self.scale), values, margin=0.1)
 
-    def _loadings(self, rng: np.random.Generator | None) -> Floats:
-        """Principal components, less the noise that the later ones show. Maxima differ in which of the leading
-        components their factors follow, so a variation mixes in the next few."""
-        assert self.block.low_rank is not None
-        rank, members = self.block.low_rank.rank, len(self.scale)
-        kept = min(members, rank if rng is None else 2 * rank + 1)
-        values, vectors = linalg.eigh(self.covariance, subset_by_index=(members - kept, members - 1))
-        values, vectors = values[::-1], vectors[:, ::-1]
-        noise = (self.covariance.trace() - values[:rank].sum()) / max(members - rank, 1)
-        components = vectors * np.sqrt(np.maximum(values - noise, 0.25 * values + 1e-3))
-        components = np.pad(components, ((0, 0), (0, max(rank - kept, 0))))
-        if rng is None:
-            return components
-        return components @ linalg.orth(rng.standard_normal((components.shape[1], rank)))
+    @property
+    def rank(self) -> int:
+        return self.block.factors[0].rank
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        """The leading 2 rank + 1 eigenvalues and eigenvectors, padded with zeros."""
+        members, wanted = len(self.scale), 2 * self.rank + 1
+        values, vectors = linalg.eigh(self.covariance, subset_by_index=(max(members - wanted, 0), members - 1))
+        return np.pad(values[::-1], (0, wanted - len(values))), np.pad(
+            vectors[:, ::-1], ((0, 0), (0, wanted - len(values)))
+        )
+
+    @property
+    def ambiguity(self) -> float:
+        values = self._spectrum[0]
+        return float(values[self.rank] / (values[self.rank - 1] + 1e-300))
+
+    @cached_property
+    def _components(self) -> Floats:
+        """Principal components, less the noise that the later ones show."""
+        values, vectors = self._spectrum
+        noise = (self.covariance.trace() - values[: self.rank].sum()) / max(len(vectors) - self.rank, 1)
+        return vectors * np.sqrt(np.maximum(values - noise, 0.25 * values + 1e-3))
+
+    def _varied(self, rng: np.random.Generator, number: int) -> Floats:
+        """Maxima differ in what their factors follow. In turn, offer them a mixture of the leading components,
+        single members, and nothing in particular."""
+        covariance, shape = self.covariance, (len(self.scale), self.rank)
+        if number % 3 == 1:
+            return self._components @ linalg.orth(rng.standard_normal((2 * self.rank + 1, self.rank)))
+        if number % 3 == 2 and self.rank <= shape[0]:
+            chosen = rng.choice(*shape, replace=False)
+            values, vectors = np.linalg.eigh(covariance[np.ix_(chosen, chosen)])
+            return 0.9 * covariance[:, chosen] @ vectors / np.sqrt(np.abs(values) + 1e-3)
+        return rng.standard_normal(shape) * np.sqrt(covariance.diagonal() / (3 * self.rank))[:, None]
 
     def _write_loadings(self, values: dict[str, Floats], loadings: Floats) -> None:
         block, low_rank = self.block, self.block.low_rank

@@ -11,6 +11,7 @@ from scipy.linalg import blas, lapack
 from drm.arrays import Floats, Ints
 from drm.errors import DataError
 from drm.sparse import elimination
+from drm.threads import blas_for
 
 MAX_FACTOR_BYTES = 8 * 2**30
 
@@ -67,7 +68,8 @@ class Pattern:
         x[self.place] = values
         logdet = elimination.eliminate(*self.layout, x)
         if self.dense and np.isfinite(logdet):
-            root, failed = lapack.dpotrf(self.tail(x), lower=True, clean=False, overwrite_a=True)
+            with blas_for(self.dense**3 / 3):
+                root, failed = lapack.dpotrf(self.tail(x), lower=True, clean=False, overwrite_a=True)
             logdet += np.nan if failed else 2 * np.log(root.diagonal()).sum()
         return Factor(self, x, logdet) if np.isfinite(logdet) else None
 
@@ -120,10 +122,11 @@ class Factor:
         elimination.differentiate(*pattern.layout, self.x, self._selected_inverse, dx, dual)
         traces = dx[: pattern.sparse_entries].T @ dual
         if size := pattern.dense:
-            half = np.ascontiguousarray(dx[pattern.sparse_entries :].T).reshape(count, size, size)
-            products = _mirrored(half).reshape(-1, size) @ _mirrored(pattern.tail(self._selected_inverse))
-            transposed = products.reshape(count, size, size).transpose(0, 2, 1)
-            traces += products.reshape(count, -1) @ transposed.reshape(count, -1).T
+            whitened = np.ascontiguousarray(dx[pattern.sparse_entries :].T)
+            for change in whitened:  # the lower triangle of R^-1 dH R^-T, where the dense block is R R'
+                lapack.dsygst(change.reshape(size, size).T, pattern.tail(self.x), lower=True, overwrite_a=True)
+            whitened[:, :: size + 1] /= np.sqrt(2)
+            traces += 2 * (whitened @ whitened.T)
         return traces
 
     @cached_property
@@ -131,20 +134,14 @@ class Factor:
         pattern, s = self.pattern, np.zeros_like(self.x)
         if pattern.dense:
             s[pattern.sparse_entries :] = self.x[pattern.sparse_entries :]
-            lapack.dpotri(pattern.tail(s), lower=True, overwrite_c=True)
+            with blas_for(pattern.dense**3):
+                lapack.dpotri(pattern.tail(s), lower=True, overwrite_c=True)
         elimination.invert(*pattern.layout, self.x, s)
         return s
 
 
 def _columns(b: Floats) -> Floats:
     return b[:, None] if b.ndim == 1 else b
-
-
-def _mirrored(triangle: Floats) -> Floats:
-    """The symmetric matrices that have these triangles."""
-    whole, diagonal = triangle + triangle.swapaxes(-1, -2), np.arange(triangle.shape[-1])
-    whole[..., diagonal, diagonal] /= 2
-    return whole
 
 
 def _fill_reducing_order(size: int, rows: Ints, columns: Ints) -> Ints:
