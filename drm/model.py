@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 from typing import Any, ClassVar
 
 from drm.bayes.priors import Prior
 from drm.description import Description
-from drm.errors import DataError, FitWarning, listing, suggestion
+from drm.errors import DataError, FitWarning, listing, suggestion, warn
 from drm.estimates import Estimates
 from drm.formula import Table
 from drm.laplace.fitting import fit_laplace
@@ -187,7 +186,7 @@ class Model:
         _check_options(method, options)
         best, *others = self._sample(options) if method == "nuts" else self._maximise(method, options)
         for problem in best.problems:
-            _warn(problem)
+            warn(problem)
         return self.fit_class(self, best, others)
 
     def _sample(self, options: dict[str, Any]) -> Sequence[Estimates]:
@@ -273,11 +272,3 @@ def _check_options(method: str, options: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} must be a whole number of at least {LEAST[name]}, not {value!r}.")
         if name == "target_accept" and value is not None and not (isinstance(value, float) and 0 < value < 1):
             raise ValueError(f"target_accept must lie between 0 and 1, such as 0.95, not {value!r}.")
-
-
-def _warn(message: str) -> None:
-    """Warn at the user's own line, through either package."""
-    root = Path(__file__).parents[1]
-    warnings.warn(
-        message, FitWarning, skip_file_prefixes=(str(root / "drm" / "_")[:-1], str(root / "gllvm" / "_")[:-1])
-    )

@@ -37,10 +37,14 @@ class Range(constraints.Constraint):
 
 
 class FromFree(transforms.Transform):
-    domain = constraints.real_vector
+    domain = constraints.real_vector  # type: ignore[assignment]
 
     def __init__(self, codomain: Range) -> None:
-        self.codomain = self.range = codomain
+        self.range = codomain
+
+    @property
+    def codomain(self) -> Range:  # type: ignore[override]
+        return self.range
 
     def __call__(self, free: Array) -> Array:
         own = self.range

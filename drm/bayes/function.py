@@ -9,6 +9,7 @@ from numpyro.distributions import Normal
 
 from drm.arrays import Array
 from drm.bayes.distributions import ParameterLaw, Range, ResponseLaw
+from drm.bayes.names import constant_dpars
 from drm.bayes.predictive import observed_cells
 from drm.bayes.priors import Prior
 from drm.bayes.variables import variables
@@ -23,7 +24,9 @@ SINGLE_PRECISION = (
 
 def model_function(description: Description, prior: Prior) -> Callable[..., None]:
     ranges = {name: Range(prior, name) for name in prior.parts}
-    derived = [variable for variable in variables(description) if variable.name not in ranges]
+    named = {variable.name: variable for variable in variables(description)}
+    correlations = [variable for name, variable in named.items() if name.startswith("cor_")]
+    constants = {dpar: scale for dpar, scale in constant_dpars(description).items() if dpar in named}
 
     def model(observed: bool = True) -> None:
         """Parameters on their natural scales, standard normals `z_*`, the effects `r_*`, and the responses `y`."""
@@ -33,7 +36,9 @@ def model_function(description: Description, prior: Prior) -> Callable[..., None
         for name, allowed in ranges.items():
             natural = numpyro.sample(name, ParameterLaw(allowed, values))
             values[name] = allowed.scale.link(jax.numpy.asarray(natural))
-        for variable in derived:
+        for dpar, scale in constants.items():
+            numpyro.deterministic(dpar, scale.natural(values[f"b_{dpar}"][..., 0]))
+        for variable in correlations:
             numpyro.deterministic(variable.name, variable.of(values))
 
         nodes = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,6 +14,7 @@ from drm.arrays import Array, Bools, Floats, Ints
 from drm.effects.parameters import SUPPORTS, Parameter, namespace
 
 LOG_2PI = float(np.log(2 * np.pi))
+QUICK = {"xla_backend_optimization_level": 0}  # for code so small that optimising it would cost more than it saves
 
 
 class Scale(NamedTuple):
@@ -191,16 +192,7 @@ class Given:
     @cached_property
     def penalty(self) -> Callable[[Floats], tuple[Array, Array, Array]]:
         """The log density of the free values as a function of x, with its gradient and its Hessian or diagonal."""
-
-        def value(x: Array) -> Array:
-            return self.log_density(x) + (self.log_jacobian(x) if self.is_narrow else 0.0)
-
-        def derivatives(x: Array) -> tuple[Array, Array, Array]:
-            if self.distribution.event_shape or self.scale.support == "ordered":
-                return value(x), jax.grad(value)(x), jax.hessian(value)(x)
-            return value(x), *jax.jvp(jax.grad(value), (x,), (jnp.ones_like(x),))
-
-        return jax.jit(derivatives)
+        return _compiled_penalty(self.distribution, self.scale, len(self.places))
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """By rejection, where the parameter's range cuts the distribution off."""
@@ -215,3 +207,18 @@ class Given:
         empty = jnp.full((*shape, len(self.places)), jnp.nan, float)
         natural = jax.lax.while_loop(lambda s: ~self.holds(s[1]).all() & (s[0] < 10_000), again, (0, empty))[1]
         return self.scale.link(jnp.sort(natural) if self.scale.support == "ordered" else natural)
+
+
+@lru_cache(maxsize=64)  # refits of a model share their priors
+def _compiled_penalty(distribution: Any, scale: Scale, size: int) -> Callable[[Floats], tuple[Array, Array, Array]]:
+    law = Given("", distribution, scale, np.arange(size))
+
+    def value(x: Array) -> Array:
+        return law.log_density(x) + (law.log_jacobian(x) if law.is_narrow else 0.0)
+
+    def derivatives(x: Array) -> tuple[Array, Array, Array]:
+        if distribution.event_shape or scale.support == "ordered":
+            return value(x), jax.grad(value)(x), jax.hessian(value)(x)
+        return value(x), *jax.jvp(jax.grad(value), (x,), (jnp.ones_like(x),))
+
+    return jax.jit(derivatives, compiler_options=QUICK)

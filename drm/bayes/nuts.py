@@ -18,6 +18,7 @@ from numpyro.infer import hmc_util
 from drm.arrays import Array, Floats
 from drm.bayes.diagnostics import MAX_DEPTH
 from drm.bayes.host import double_precision, on_host
+from drm.bayes.laws import QUICK
 from drm.bayes.target import Metric, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
@@ -83,9 +84,8 @@ def _transition(
 
 @lru_cache(maxsize=16)
 def _compiled(traced: _Traced) -> Callable[..., Array]:
-    # Unless the vectors are long, XLA's optimiser would cost more time than it could save.
-    level = 0 if traced.jaxpr.invars[0].aval.size < 300 else 2
-    return jax.jit(partial(_transition, traced.jaxpr), compiler_options={"xla_backend_optimization_level": level})
+    options = QUICK if traced.jaxpr.invars[0].aval.size < 300 else None
+    return jax.jit(partial(_transition, traced.jaxpr), compiler_options=options)
 
 
 class Kernel(NamedTuple):

@@ -9,13 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
 from drm.arrays import Array, Floats
 from drm.bayes.defaults import ParameterPrior, default_priors
-from drm.bayes.laws import Default
+from drm.bayes.laws import QUICK, Default
 from drm.bayes.names import apply_priors
 from drm.description import Description
 from drm.effects.block import Block
@@ -148,7 +147,8 @@ class Prior:
         x = self.elements.default.draw(rng, count)
         if self.elements.given:
             with jax.enable_x64(True):
-                x = np.asarray(self.elements.fill(jnp.asarray(x), jax.random.key(rng.integers(2**31))))
+                fill = jax.jit(lambda x, seed: self.elements.fill(x, jax.random.key(seed)), compiler_options=QUICK)
+                x = np.asarray(fill(x, rng.integers(2**31)))
         return self.values(x)
 
     @cached_property

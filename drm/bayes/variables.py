@@ -10,7 +10,7 @@ from drm.description import Description
 from drm.effects.block import Block
 from drm.effects.parameters import Values
 from drm.estimates import Quantity
-from drm.results.quantities import parameters, read
+from drm.quantities import parameters, read
 
 AXES = {"cor": "pair", "cutpoints": "between"}  # any other vector runs over terms
 
