@@ -1,6 +1,6 @@
 """Multivariate latent-variable models for traits and communities, with a tree on the rows or on the columns."""
 
-from drm import DataError, FitWarning, FormulaError, bf, families, mesh, read_tree
+from drm import DataError, FitWarning, FormulaError, bf, families, load, mesh, read_tree
 from gllvm import datasets
 from gllvm.model import Model, fit
 from gllvm.results import Fit
@@ -15,6 +15,7 @@ __all__ = [
     "datasets",
     "families",
     "fit",
+    "load",
     "mesh",
     "read_tree",
 ]

@@ -1,6 +1,5 @@
 """Each trait's variance, split between the levels: proportions, phylogenetic signal and repeatability."""
 
-import warnings
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ import pandas as pd
 from drm.arrays import Floats
 from drm.effects.block import Block
 from drm.effects.parameters import Values
-from drm.errors import FitWarning, listing
+from drm.errors import listing, warn
 from drm.estimates import Quantity
 from drm.quantities import constant_sds, estimated_blocks, sds_of
 from drm.results.tables import choice, titled
@@ -209,6 +208,6 @@ def extract_repeatability(
     summary = intervals.of(repeatability(fit, link_residual), "proportion")
     if link_residual == "auto" and (fit.model.cells.normal & np.isnan(fit.model.residual.sd)).any():
         message = "As in gllvmTMB, the estimated sigma^2 is left out, so R is too high. Pass link_residual='full'."
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn(message)
     table = {"R": summary.estimate, "lower": summary.lower, "upper": summary.upper, "method": intervals.method}
     return titled(pd.DataFrame(table, locations(fit)), str(intervals.method), prob)

@@ -74,7 +74,7 @@ def plot_correlations(
     ax.set_xticks(**_slanted(labels))
     ax.set_yticks(**_ticks(labels))
     ax.spines[:].set_visible(False)
-    ax.figure.colorbar(image, ax=ax, shrink=0.8, ticks=[-1, -0.5, 0, 0.5, 1])
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0.1, 0.04, 0.8)), ticks=[-1, -0.5, 0, 0.5, 1])
     ax.set_title(plain(f"Correlations at level {fit.level(level).block.name}"))
     return ax
 

@@ -3,14 +3,13 @@
 import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from drm.arrays import Bools, Floats, Ints
-from drm.errors import DataError, FitWarning, listing
+from drm.errors import DataError, listing, warn
 from drm.formula.expressions import Expr
 from drm.labels import label
 
@@ -156,10 +155,10 @@ def check_labels(factor: Factor, expr: Expr) -> None:
             spellings.setdefault(key, []).append(level)
         alike = [level for group in spellings.values() if len(group) > 1 for level in group]
         message = f"'{expr}' has levels that differ only by case or spaces: {listing(alike, most=6)}."
-        warnings.warn(f"{message} They are kept apart; if they are the same, spell them alike.", FitWarning, 3)
+        warn(f"{message} They are kept apart; if they are the same, spell them alike.")
     if not _MISSING.isdisjoint(distinct):
         markers = [level for key, level in zip(folded, factor.levels) if key in _MISSING]
-        warnings.warn(f"'{expr}' has {listing(markers)} as a level like any other. {repair(markers)}", FitWarning, 3)
+        warn(f"'{expr}' has {listing(markers)} as a level like any other. {repair(markers)}")
 
 
 def misread(factor: Factor) -> bool:
@@ -181,4 +180,4 @@ def check_misread(factor: Factor, expr: Expr, rows: str) -> None:
     untidy = any(text.casefold() in _MISSING or "," in text or _DATE.match(text) for text in texts)
     if untidy or len(factor.levels) > _FEW_LEVELS:
         raise DataError(message)
-    warnings.warn(f"{message} It was read as categories.", FitWarning, 3)
+    warn(f"{message} It was read as categories.")

@@ -3,7 +3,6 @@
 A value is either a column (an array or a `Factor`) or a constant (a Python scalar, or a tuple for R's `c()`).
 """
 
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from drm.arrays import Floats
-from drm.errors import DataError, FitWarning, FormulaError, listing, suggestion
+from drm.errors import DataError, FormulaError, listing, suggestion, warn
 from drm.formula import bases
 from drm.formula.expressions import Call
 from drm.formula.factors import Factor, as_factor, labelled, logical
@@ -250,6 +249,7 @@ LEARNERS: dict[str, Callable[..., Any]] = {
 FUNCTIONS = ARITHMETIC | CONDITIONS | GENERAL | LEARNERS
 
 _INSTEAD = {
+    "s": "For a smooth curve write a spline, such as ns(x, df = 4).",
     "interaction": "Write an interaction as a:b.",
     "is.na": "Rows with a missing value are dropped; to keep them, fill the column first.",
     "offset": "An offset is a term of its own, with one argument: y ~ x + offset(log(effort)).",
@@ -279,4 +279,4 @@ def warn_of_codes(call: Call, x: Value) -> None:
     """R's as.numeric() gives a factor's codes, ours its labels: say so where the two differ."""
     if isinstance(x, Factor) and x.declared and not x.logical and not np.array_equal(x.numbers(), x.codes + 1):
         message = f"{call} uses the numbers that the categories spell, where R would use their ranks 1, 2, ..."
-        warnings.warn(f"{message} To confirm that, write as.character() inside it.", FitWarning, 2)
+        warn(f"{message} To confirm that, write as.character() inside it.")

@@ -1,6 +1,7 @@
 """A phylogenetic latent model by MAP and by NUTS: through ArviZ, and back to the simulated covariances."""
 
 from functools import cache
+from itertools import product
 
 import arviz as az
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import drm
 import gllvm
+from gllvm.rotation import orient
 
 TREE, TRAITS = drm.random_tree(100, seed=1), list("abcde")
 LOADINGS = np.array([[1.0, 0], [0.8, 0.4], [-0.6, 0.7], [0.2, -0.9], [0.7, 0.7]])
@@ -72,9 +74,20 @@ def test_extractors_are_quantiles_of_the_draws():
         fit.extract_communality(method="profile")
 
 
-@pytest.mark.parametrize("rotation", ["none", "varimax"])
-def test_sampled_scores_and_loadings_agree_with_the_mode(rotation):
-    sampled, mode = (fitted(m).extract_ordination(rotation=rotation, conf_int=True) for m in ("nuts", "map"))
+def test_each_draw_is_rotated():
+    fit = fitted("nuts")
+    draws = fit.idata.posterior["loadings_phy"].to_numpy().reshape(-1, 5, 2)
+    table = fit.extract_loadings("phy", "varimax", conf_int=True)
+    centre, rotated = table["estimate"].to_numpy().reshape(5, 2), []
+    for draw in draws:
+        own = draw @ orient(draw, "varimax")
+        choices = [own[:, order] * signs for order in ([0, 1], [1, 0]) for signs in product([1, -1], repeat=2)]
+        rotated.append(min(choices, key=lambda each: ((each - centre) ** 2).sum()).ravel())
+    assert_allclose(table[["lower", "upper"]].T, np.quantile(rotated, [0.025, 0.975], axis=0), atol=0.01)
+
+
+def test_sampled_scores_and_loadings_agree_with_the_mode():
+    sampled, mode = (fitted(m).extract_ordination(conf_int=True) for m in ("nuts", "map"))
     for part in ("scores", "loadings"):
         assert (np.abs(sampled[part]["estimate"] - mode[part]["estimate"]) <= mode[part]["std_error"]).all()
         assert_allclose(sampled[part]["std_error"], mode[part]["std_error"], rtol=0.35)
