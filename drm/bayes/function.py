@@ -49,8 +49,8 @@ def model_function(description: Description, prior: Prior) -> Callable[..., None
         effects = description.effects(values, nodes)
         eta = description.predictors(values, {k: numpyro.deterministic(f"r_{k}", b) for k, b in effects.items()})
 
-        for response in description.responses:
-            suffix = f"_{response.name}" if len(description.responses) > 1 else ""
+        for number, response in enumerate(description.responses, 1):
+            suffix = f"_{number}" if len(description.responses) > 1 else ""
             with numpyro.plate(f"row{suffix}", len(response.rows)):
                 law = ResponseLaw(response, eta, values, description.weights)
                 numpyro.sample(f"y{suffix}", law, obs=observed_cells(response) if observed else None)

@@ -12,6 +12,8 @@ from drm.description import Description
 from drm.effects.block import Block
 from drm.effects.parameters import Values
 
+ROUNDS = 8  # of aligning the draws and averaging them
+
 type Turns = dict[str, Floats]  # by block name, orthogonal matrices shaped (..., factors, factors)
 
 
@@ -58,7 +60,7 @@ def alignment(description: Description, values: Values, reference: Values) -> Tu
     """For each draw, the rotation or reflection that brings its loadings nearest to their mean (Procrustes).
 
     Only those that leave the model as it is are allowed: a column with a fixed loading other than 0 stays, and columns
-    turn into each other only if they have the same zeros. The start, `reference`, decides which way the factors face.
+    turn into each other only if they have the same zeros. The search for the mean starts at `reference`.
     """
     found = {}
     for block in description.blocks:
@@ -72,11 +74,10 @@ def alignment(description: Description, values: Values, reference: Values) -> Tu
         turn = np.tile(np.eye(low_rank.rank), (len(draws), 1, 1))
         for columns in sets.values():
             own, target = draws[..., columns], centre[:, columns]
-            target = target @ _principal_axes(target)
-            for _ in range(3):
+            for _ in range(ROUNDS):
                 left, _, right = np.linalg.svd(own.swapaxes(1, 2) @ target)
                 target = (own @ left @ right).mean(axis=0)
-            turn[:, *np.ix_(columns, columns)] = left @ right
+            turn[:, *np.ix_(columns, columns)] = left @ right @ _principal_axes(target)
         found[block.name] = turn
     return found
 

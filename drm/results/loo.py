@@ -53,7 +53,7 @@ def _grouping(table: Any, column: str) -> Any:
 def pareto_k(fit: Any, draws: int = 2000, seed: int | None = 0) -> float:
     """The Pareto k of importance sampling from a MAP fit's normal approximation to the exact posterior.
 
-    Below 0.5 the approximation is close, and up to 0.7 it is usable. Above that, use method="nuts".
+    Below 0.5 the approximation is close, from there to 0.7 it is doubtful, and above that it is not to be trusted.
 
     >>> import drm
     >>> pareto_k(drm.fit("body_mass_g ~ sex", drm.datasets.penguins(), method="map")) < 0.5

@@ -135,8 +135,9 @@ def test_predictive_draws_from_the_prior_and_given_parameters():
 def test_svi_finds_the_map_fit():
     made = model("y ~ x")
     guide = autoguide.AutoNormal(made.numpyro)
-    result = SVI(made.numpyro, guide, numpyro.optim.Adam(0.01), Trace_ELBO()).run(jax.random.key(0), 1500, progress_bar=False)
-    np.testing.assert_allclose(guide.median(result.params)["b_mu"], made.fit("map").coef(), atol=0.1)
+    svi = SVI(made.numpyro, guide, numpyro.optim.Adam(0.01), Trace_ELBO())
+    run = jax.jit(lambda key: guide.median(svi.run(key, 1500, progress_bar=False).params), compiler_options=QUICK)
+    np.testing.assert_allclose(run(jax.random.key(0))["b_mu"], made.fit("map").coef(), atol=0.1)
 
 
 def test_single_precision_warns_and_names_the_remedy():

@@ -69,8 +69,8 @@ def check_same_posterior(fit, names, draws):
     """Means and mean squared deviations, each within 4 Monte Carlo errors of plain NUTS on `model.numpyro`."""
     with jax.enable_x64(True):
         mcmc = MCMC(NUTS(fit.model.numpyro, target_accept_prob=0.9), num_warmup=400, num_samples=draws, progress_bar=False)
-        mcmc.run(jax.random.key(0))
-        plain = jax.device_get(mcmc.get_samples(group_by_chain=True))
+        run = jax.jit(lambda key: (mcmc.run(key), mcmc.get_samples(group_by_chain=True))[1])
+        plain = jax.device_get(run(jax.random.key(0)))
     for name in names:
         if name.startswith("Sigma"):
             matrix = plain[name.replace("Sigma", "loadings")].reshape(1, draws, 6, -1)
@@ -124,7 +124,7 @@ def test_aligned_draws_keep_their_effects_and_face_one_way(latent):
     spun = turn_values(description, values, {"unit": stats.ortho_group.rvs(2, size=2000, random_state=0)})
     again = turn_values(description, spun, alignment(description, spun, latent.estimates.values))
     assert np.abs(spun["loadings_unit"].mean(axis=0)).max() < 0.1
-    assert np.corrcoef(again["loadings_unit"].ravel(), values["loadings_unit"].ravel())[0, 1] ** 2 > 0.99
+    assert np.corrcoef(again["loadings_unit"].ravel(), values["loadings_unit"].ravel())[0, 1] > 0.99
 
 
 def test_tables_are_medians_and_quantiles_of_the_draws(gaussian):
