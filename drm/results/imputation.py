@@ -11,7 +11,7 @@ from drm.estimates import Summary
 from drm.formula import names
 from drm.results import uncertainty
 from drm.results.prediction import long_table
-from drm.results.rows import Predictors, Rows, read_rows, response_names
+from drm.results.rows import Predictors, Rows, read_rows, response_names, used_data
 from drm.results.simulation import observed, sample, with_constants
 from drm.results.tables import checked_prob, titled
 
@@ -34,7 +34,7 @@ def impute(fit: "Fit", prob: float = 0.95, trials: Any = None, seed: int | None 
     description, rng, prob = fit.estimates.description, np.random.default_rng(seed), checked_prob(prob)
     if any(r.family.categorical and not r.family.cutpoints for r in description.responses):
         raise ValueError("Unordered categories have no mean. predict(data, dpar='mean') gives their probabilities.")
-    whole = read_rows(fit, fit.model.data.frame(fit.model.data.read))
+    whole = read_rows(fit, used_data(fit.model))
     rights = [s.right for s in fit.model.formulas.statements if not isinstance(s.right, float)]
     wanted = whole.complete(name for right in rights for name in names(right) if name in whole)
     wanted[description.table.places] = False

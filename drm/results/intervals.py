@@ -1,5 +1,6 @@
 """Confidence intervals by Wald's, Satterthwaite's, the profile's or the bootstrap's method."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ class Intervals:
         self.fit, self.estimates, self.prob = fit, fit.estimates, prob
         regressions = self.estimates.description.regressions
         self.with_df = {regressions[dpar].parameter.name for dpar in dpars_with_df(self.estimates)}
-        self._vanishing: dict[str, bool] = {}
+        self.lower_limits: dict[str, float] = {}  # of the profiles so far
 
     def defaults(self, chosen: list[tuple[str, Derived]]) -> list[str]:
         if not isinstance(self.estimates, Approximation) or self.estimates.method == "map":
@@ -71,16 +72,17 @@ class Intervals:
         return found if found.is_defined else Profile(self._by_ml, element(derived, at), derived.support)
 
     def _limits(self, derived: Derived, at: int) -> tuple[float, float, str]:
-        # Where an SD may be 0, so may any correlation with it: the likelihood tends to one value whatever that is.
-        if any(map(self._may_vanish, derived.scales[derived.labels[at]] if derived.scales else ())):
+        # Where an SD may be 0, any correlation with it is possible: the likelihood tends to one value whatever that is.
+        sds = derived.scales[derived.labels[at]] if derived.scales else ()
+        if any(self._lower_limit(sd) == 0 for sd in sds):
             return -1.0, 1.0, "profile"
         found = self.profiler(derived, at)
         return *found.interval(self.prob), "profile" if found.fit is self.estimates else "profile (ML)"
 
-    def _may_vanish(self, sd: str) -> bool:
-        if sd not in self._vanishing:
-            self._vanishing[sd] = self.profiler(select(self.fit, sd)[0][1], 0).limit(-1, self.prob) == 0
-        return self._vanishing[sd]
+    def _lower_limit(self, sd: str) -> float:
+        if sd not in self.lower_limits:
+            self.lower_limits[sd] = self.profiler(select(self.fit, sd)[0][1], 0).limit(-1, self.prob)
+        return self.lower_limits[sd]
 
     def profile(self, derived: Derived) -> dict[str, Any]:
         rows = [self._limits(derived, at) for at in range(len(derived.labels))]
@@ -130,6 +132,8 @@ def confint(
             limits = {"lower": found.lower, "upper": found.upper, "method": "bootstrap"}
         else:
             limits = getattr(intervals, method or default)(derived)
+        if (method or default) == "profile" and not isinstance(parameters, Mapping):
+            intervals.lower_limits |= {full_name(name, label): x for label, x in zip(derived.labels, limits["lower"])}
         with np.errstate(all="ignore"):
             estimate: Floats = fit.estimates.estimate(derived.function)
         tables.append(pd.DataFrame({"parameter": name, "term": list(derived.labels), "estimate": estimate, **limits}))

@@ -100,6 +100,7 @@ class Profile:
         self.marginal.penalty = self.pull
         with np.errstate(all="ignore"):
             self.top = Station(float(self._x(fit.point.theta)), 0.0, 0.0, fit.point.theta, fit.point.u)
+        self._guesses: dict[float, Floats] = {}
         self.excess = 0.0  # by how much any point was higher than the fit
 
     def _x(self, theta: Floats) -> Floats:
@@ -123,8 +124,8 @@ class Profile:
         # Aim past x by what the profile's own slope will take back.
         if x in BOUNDS[self.support]:
             beyond = 10 / abs(span)
-        elif near.rate and near.x:
-            beyond = zeta * near.rate / (2 * near.x if self.power == 2 else 1)
+        elif near.rate:
+            beyond = zeta * near.rate / (2 * x if self.power == 2 else 1)
         else:
             beyond = zeta**2 / abs(span)
         self.pull.c = s + np.sign(span) * min(beyond / self.pull.k, abs(span))
@@ -182,19 +183,22 @@ class Profile:
 
     def _first_guess(self, side: int, prob: float) -> float:
         """Wald's limit, unless that is missing or absurd: then a move as large as one of the working parameters'."""
-        if prob not in (guesses := self.__dict__.setdefault("_guesses", {})):
+        if prob not in self._guesses:
             unit, theta = np.eye(len(self.top.theta))[self.active[:50]], self.top.theta
             with np.errstate(all="ignore"):
                 around = self._x(np.vstack([theta + 2 * unit, theta - 2 * unit, theta * (1 - unit)]))
             most, distance = np.nanmax(np.abs(around - self.top.x), initial=0), np.abs(self._wald(prob) - self.top.x)
             distance = np.where(distance > 1e-3 * np.nanmax(distance, initial=0), np.minimum(distance, most), most / 4)
-            guesses[prob] = np.clip(self.top.x + np.array([-1, 1]) * distance, *BOUNDS[self.support])
-        return float(guesses[prob][int(side > 0)])
+            self._guesses[prob] = np.clip(self.top.x + np.array([-1, 1]) * distance, *BOUNDS[self.support])
+        return float(self._guesses[prob][int(side > 0)])
 
     def interval(self, prob: float) -> tuple[float, float]:
         limits = self.limit(-1, prob), self.limit(1, prob)
         if self.excess > 2e-3:
-            message = f"A profile found a log-likelihood {self.excess:.3g} above the fit's, so the fit is not the best maximum. Fit again with more `starts`."
+            message = (
+                f"A profile found a log-likelihood {self.excess:.3g} above the fit's, so the fit is not the best "
+                "maximum. Fit again with more `starts`."
+            )
             warnings.warn(message, FitWarning, stacklevel=2)
         return limits
 

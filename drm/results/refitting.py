@@ -14,6 +14,7 @@ from drm.errors import FitWarning, suggestion
 from drm.estimates import Summary
 from drm.results.profile import BOUNDS
 from drm.results.report import Report, Section
+from drm.results.rows import used_data
 from drm.results.selection import full_name, select
 from drm.results.tables import checked_prob, titled
 
@@ -43,7 +44,7 @@ def refit(fit: "Fit", data: Any = None, method: str | None = None, env: Any = No
             raise ValueError(f"The formulas name no object '{name}'. {suggestion(name, model.env)}")
     if data is not None or env:
         arguments = model.arguments | {"env": model.env | dict(env or {})}
-        model = type(model)(model.formulas, model.data.frame(model.data.read) if data is None else data, **arguments)
+        model = type(model)(model.formulas, used_data(model) if data is None else data, **arguments)
     return model.fit(method, **(same_options(fit) if method == fit.method else {}) | options)
 
 

@@ -150,6 +150,15 @@ def read_rows(fit: "Fit", newdata: Any) -> Table:
     return table
 
 
+def used_data(model: Any) -> pd.DataFrame:
+    """The columns from which the model can be built again: those that it read, and those that its arguments name."""
+    named = {
+        part.strip() for text in model.arguments.values() if isinstance(text, str) for part in (text, *text.split(":"))
+    }
+    used = named.union(model.data.read)
+    return model.data.frame(name for name in model.data.columns if name in used)
+
+
 def _modes(description: Description, effects: Effects, table: Table, errors: str | None) -> list[tuple[Block, str]]:
     blocks = [block for block in description.blocks if block.level != "known"]
     if effects == AVAILABLE:

@@ -29,6 +29,7 @@ from drm.formula.expressions import children
 from drm.laplace.approximation import Approximation
 from drm.laplace.fitting import marginal_for
 from drm.results.plain import Reader, Writer
+from drm.results.rows import used_data
 from drm.sources import read_tree
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ def save(fit: "Fit", path: str | os.PathLike, idata: Any = None) -> None:
     record = {
         "package": next(p for cls in type(model).__mro__ if (p := cls.__module__.partition(".")[0]) in PACKAGES),
         "formulas": model.formulas.texts,
-        "data": writer.write(model.data.frame(model.data.read)),
+        "data": writer.write(used_data(model)),
         "arguments": writer.write(arguments),
         "priors": priors_to_json(model.priors),
         "optima": writer.write([_state(each.estimates, True) for each in fit.optima]),
