@@ -130,14 +130,17 @@ def extract_coefficients(fit: "Fit", dpar: str | None = None, prob: float = 0.95
     """
     curves, intervals = Curves.of(fit, dpar), Intervals.read(fit, True, None, prob, {})
     coding = curves.coding
-    if not (size := len(coding.names)):
+    if not coding.names:
         raise ValueError(f"The formula for {curves.dpar} has no coefficients.")
-    # A trait's predictor is linear in these columns, so its values at a few rows that span them give its coefficients.
     design = coding.design(fit.model.cells.table).dense()
-    spanning = linalg.qr((design / np.linalg.norm(design, axis=0)).T, mode="r", pivoting=True)[1][:size]
-    rows = curves.rows(table := curves.cells(spanning))
-    solver = linalg.block_diag(*np.linalg.inv(coding.design(table).dense().reshape(-1, size, size)))
+    design /= np.linalg.norm(design, axis=0)
+    # A random slope on x adds nothing to the columns of poly(x, 2), and is expressed in them.
+    kept = np.flatnonzero(np.abs(np.linalg.qr(design, mode="r").diagonal()) > 1e-9)
+    # A trait's predictor is linear in these columns, so its values at a few rows that span them give its coefficients.
+    table = curves.cells(linalg.qr(design[:, kept].T, mode="r", pivoting=True)[1][: len(kept)])
+    rows, spanning = curves.rows(table), coding.design(table).dense()[:, kept]
+    solver = linalg.block_diag(*np.linalg.inv(spanning.reshape(-1, len(kept), len(kept))))
     offset = rows.regressions[curves.dpar].design.offset
     target = uncertainty.Target(lambda values, eta: (eta[curves.dpar] - offset)[..., None])
     summary = uncertainty.summarise(fit.estimates, rows, target, prob, solver)
-    return intervals.matrix(curves.labels, pd.Index(coding.names, name="term"), summary)
+    return intervals.matrix(curves.labels, pd.Index(coding.names, name="term")[kept], summary)

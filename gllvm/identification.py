@@ -50,7 +50,7 @@ def check_traits_vary(cells: Cells, fixed: Terms) -> list[str]:
                 )
     if (which := constant & continuous).any():
         raise DataError(
-            f"{listing(cells.named(which), most=12)} has one value in every row used. Leave that trait out."
+            f"Every row used has the same value of {listing(cells.named(which), most=12)}. Leave out any such trait."
         )
     return [f"{note}, so only the other traits inform its coefficients." for note in notes]
 

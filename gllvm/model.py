@@ -5,9 +5,11 @@ from typing import Any, cast
 
 import drm.model
 from drm.description import Description
+from drm.errors import warn
 from drm.formula import Table
 from drm.specify import Formulas
 from gllvm.describe import compile_model
+from gllvm.report import degeneracy
 from gllvm.results import Fit
 from gllvm.stacking import keyed_by_trait
 
@@ -74,7 +76,10 @@ class Model(drm.model.Model):
 
     def fit(self, method: str | None = None, **options: Any) -> Fit:
         """Fit by "ml", "reml", "map" or "nuts", with the options of `drm.Model.fit`."""
-        return cast(Fit, super().fit(method, **options))
+        fitted = cast(Fit, super().fit(method, **options))
+        for doubt in degeneracy(fitted):
+            warn(doubt)
+        return fitted
 
 
 def fit(

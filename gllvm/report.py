@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from drm.arrays import Floats
 from drm.effects.parameters import Values
@@ -40,9 +41,35 @@ def sections(fit: "Fit") -> list[Section]:
         shares = table.columns[:-1]
         table[shares] = table[shares].round(3)
         found.append(Section("Shares of each trait's variance", table.loc[:, (table > 0).any()]))
+    found.append(Section("Warning", remarks=degeneracy(fit)))
     if fit.method == fit.model.default_method == "map":
         found.append(Section("Method", remarks=[WHY_MAP]))
     return found
+
+
+def degeneracy(fit: "Fit") -> list[str]:
+    """Say when a combination of traits has next to no variance, so that only the stabiliser bounds the likelihood."""
+    cells, residual = fit.model.cells, fit.model.residual
+    if not residual.note:
+        return []
+    normal = np.flatnonzero(cells.normal)
+    known = np.bincount(cells.code, cells.y.get("known", np.zeros(len(cells.code)))) / np.bincount(cells.code)
+    covariance = np.diag(known[normal])
+    for level in (level for level in fit.levels.values() if level.term.one_cell_each(cells.normal)):
+        own = level.intercepts[cells.normal[level.term.traits[level.intercepts]]]
+        covariance += level.total(fit.estimates.values)[np.ix_(own, own)] * level.source_variance(fit.estimates.values)
+    variances, directions = linalg.eigh(
+        covariance / np.outer(*[residual.sd[normal]] * 2), subset_by_value=(-np.inf, 10)
+    )
+    if not len(variances):
+        return []
+    share = (directions**2).sum(axis=1)
+    involved = listing(cells.traits[t] for t in normal[share > 0.05 * share.max()])
+    return [
+        f"The predictors and the other traits fit {involved} almost exactly, so the log-likelihood and the errors "
+        "depend on the fixed sigma, and mean little. Leave out any trait that repeats others or a predictor; with few "
+        "rows, use fewer terms."
+    ]
 
 
 def _loadings_section(fit: "Fit", name: str, with_communality: bool) -> Section:
@@ -109,7 +136,7 @@ def posterior_variables(fit: "Fit", draws: Draws) -> dict[str, Any]:
     """Sigma without link residuals, and each draw of the loadings turned towards those of `extract_loadings`."""
     from xarray import DataArray
 
-    found, count = {}, len(next(iter(draws.values.values())))
+    found, count = {}, max(map(len, draws.values.values()), default=0)
 
     def add(name: str, values: Floats, *axes: tuple[str, pd.Index]) -> None:
         coordinates = {axis: list(labels) for axis, labels in axes}

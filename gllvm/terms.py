@@ -150,7 +150,7 @@ class Term:
         try:
             return keyword.structure.source(keyword.group, self.grouping, table)
         except DataError as error:
-            for group in (group for group in others if group != keyword.group):
+            for group in (group for group in others if group != keyword.group and keyword.source != "ar1"):
                 try:
                     keyword.structure.source(group, table.grouping(group).take(slice(None)), table)
                 except DataError:

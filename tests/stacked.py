@@ -1,5 +1,7 @@
 """Simulated traits, and the sources that relate their rows or columns, each with its dense matrix."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from dense_normal import root
@@ -57,3 +59,13 @@ def long(frame, traits=TRAITS, missing=0):
     """The cells in a random order, less a few."""
     cells = frame.melt([name for name in frame if name not in traits], traits, "trait")
     return cells.sample(len(cells) - missing, random_state=0)
+
+
+def mutated(text, rng):
+    """The formula with one token lost, added or changed."""
+    tokens = re.findall(r"\w+|\|\||\S", text)
+    at, other = rng.integers(len(tokens), size=2)
+    tokens[at : at + rng.integers(2)] = [[], [tokens[other]], [rng.choice(["NULL", "-1", "'a'", "c()", "."])]][
+        rng.integers(3)
+    ]
+    return " ".join(tokens)

@@ -66,7 +66,12 @@ class Structure:
             for key, expr in self.options
             if key not in ("rho", "time")
         }
-        return KINDS[self.kind].build(self.keys(group, grouping, table), **options)
+        try:
+            return KINDS[self.kind].build(self.keys(group, grouping, table), **options)
+        except OSError as error:
+            raise FormulaError(
+                f"{self.kind}() cannot read a file: {error}. To name an object, use no quotes."
+            ) from None
 
     def rho(self, env: Mapping[str, Any], default: float | None = 1.0) -> float | None:
         options = dict(self.options)

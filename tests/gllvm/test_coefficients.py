@@ -124,3 +124,11 @@ def test_a_numeric_trait_of_the_species_moves_their_slopes():
     fit = gllvm.fit("traits(s00:s11) ~ 1 + shared(x) + x:height", SITES, column_data=species[::-1])
     slopes = fit.extract_coefficients().query("term == 'x'")["estimate"]
     assert_allclose(slopes, fit.coef()["x"] + fit.coef()["x:height"] * species["height"])
+
+
+def test_a_random_slope_within_a_fixed_curve():
+    fit = gllvm.fit("value ~ poly(x, 2) + column_coef(1 + x | trait)", CELLS)
+    own = fit.extract_coefficients().pivot(index="trait", columns="term", values="estimate")
+    assert list(own) == ["Intercept", "poly(x, 2)[1]", "poly(x, 2)[2]"]
+    basis = fit.model.description.regressions["mu"].design.dense()
+    assert_allclose((basis * own.loc[CELLS["trait"]]).sum(axis=1), fit.fitted())

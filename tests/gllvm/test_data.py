@@ -164,7 +164,7 @@ def test_models_that_are_refused(right, message):
         ("traits(a:d) ~ 1 + indep(1 | g) + indep(1 | h)", {}, {"unit": "g", "unit_obs": "h"}, "write g:h"),
         (LATENT, {}, {"unit": "rows"}, "Did you mean 'row'"),
         (LATENT, {"b": NAN}, {}, "No cells are left for 'b'"),
-        (LATENT, {"b": 3.0}, {}, "'b' has one value in every row"),
+        (LATENT, {"b": 3.0}, {}, "the same value of 'b'"),
         (LATENT, {"b": ["1,5", *FRAME["b"][1:].astype(str)]}, {}, "trait 'b'.*'1,5' in row 0"),
         (LATENT, {"b": np.inf}, {}, "'b' is infinite"),
         (LATENT, {"trait": 1}, {}, "already have one"),

@@ -175,3 +175,15 @@ def test_presences_have_no_unique_variance_and_ml_is_still_there():
     fit = gllvm.fit("traits(starts_with('seen')) ~ 1 + latent(1 | site)", SITES, family="binomial", method="ml")
     assert (fit.method, fit.df) == ("ml", 8) and not fit.extract_sigma(part="unique").any()
     assert "MAP is the default" not in str(fit.summary())
+
+
+def test_a_saved_fit_keeps_its_families_patterns_and_column_data(tmp_path):
+    family = {"count0": "poisson", "count1": "nbinom2", "seen0": drm.families.binomial(link="probit"), "size0": "gamma"}
+    kinds = pd.DataFrame({"kind": list("ppqq")}, list(family))
+    env = {"names": list(family), "pattern": pd.DataFrame({"f": [np.nan, np.nan, 1, np.nan]}, list(family))}
+    formula = "traits(all_of(names)) ~ 1 + x:kind + latent(1 | site, unique = FALSE, loadings = pattern)"
+    fit = gllvm.fit(formula, SITES, family=family, column_data=kinds, env=env)
+    fit.save(tmp_path / "fit.nc")
+    loaded = gllvm.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.extract_communality(conf_int=True), fit.extract_communality(conf_int=True))
+    pd.testing.assert_frame_equal(loaded.extract_coefficients(), fit.extract_coefficients())

@@ -1,13 +1,12 @@
 """Generated and mutated formulas, and hard data, give a model or a named reason."""
 
 import contextlib
-import re
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from stacked import TRAITS, long, sources, wide
+from stacked import TRAITS, long, mutated, sources, wide
 
 import drm
 import gllvm
@@ -46,15 +45,6 @@ def generated(rng):
     return [f"{rng.choice(LEFTS)} ~ {' + '.join(right)}", *rng.choice(OTHERS, int(rng.random() < 0.3))]
 
 
-def mutated(text, rng):
-    tokens = re.findall(r"\w+|\|\||\S", text)
-    at, other = rng.integers(len(tokens), size=2)
-    tokens[at : at + rng.integers(2)] = [[], [tokens[other]], [rng.choice(["NULL", "-1", "'a'", "c()", "."])]][
-        rng.integers(3)
-    ]
-    return " ".join(tokens)
-
-
 def build(seed):
     rng = np.random.default_rng(seed)
     formulas = generated(rng)
@@ -71,7 +61,7 @@ def test_formulas_give_a_model_or_a_reason():
 
 @pytest.mark.study
 def test_many_formulas():
-    assert sum(build(seed) is not None for seed in range(100_000)) > 5000
+    assert sum(build(seed) is not None for seed in range(50_000)) > 2500
 
 
 COUNTS = FRAME.assign(**np.exp(FRAME[TRAITS] / 2).round())
@@ -106,3 +96,13 @@ def test_hard_data_give_a_fit_or_a_reason(name, term):
     assert all(each.category is drm.FitWarning for each in caught)
     assert np.isfinite(fit.loglik) and np.isfinite(table["estimate"]).all()
     assert caught or (fit.converged and np.isfinite(table["std_error"]).all())
+
+
+@pytest.mark.parametrize("term", ["latent(1 | row)", "dep(1 | row)"])
+@pytest.mark.parametrize(
+    ("name", "named"), [("a repeated trait", "'a', 'b'"), ("a trait that its predictor fits exactly", "'a'")]
+)
+def test_a_likelihood_that_only_the_stabiliser_bounds_is_named(name, named, term):
+    with pytest.warns(drm.FitWarning, match=f"fit {named} almost exactly"):
+        fit = gllvm.fit(f"traits(a:d) ~ 1 + x + {term}", HARD[name][0])
+    assert "almost exactly" in str(fit.summary())

@@ -235,3 +235,15 @@ def test_latent_and_indep_are_one_term():
     apart = fitted("phylo_latent(g, tree = tree) + phylo_indep(0 + trait | g, tree = tree)")
     together = fitted("phylo_latent(0 + trait | g, tree = tree, unique = TRUE)")
     assert (apart.df, apart.loglik) == (together.df, pytest.approx(together.loglik))
+
+
+def test_both_maxima_of_the_morphology_example():
+    """The table of the lower one is printed in the gllvmTMB article on where the tree goes."""
+    plants, tree = gllvm.datasets.morphology()
+    terms = "phylo_latent(1 | species, tree = tree, d = 2, unique = TRUE) + latent(1 | species, d = 2)"
+    best, local = gllvm.fit(
+        f"traits(leaf_area:root_depth) ~ 1 + elevation + {terms}", plants, env={"tree": tree}
+    ).optima[:2]
+    assert_allclose([best.loglik, local.loglik], [-449.745, -449.795], atol=1e-3)
+    assert_allclose(np.diag(local.extract_sigma("phy")), [0.081, 0.028, 0.235, 0.363, 0.504, 0.059], atol=1e-3)
+    assert_allclose(local.extract_communality("unit"), [0.550, 0.589, 0.742, 0.639, 0.797, 0.643], atol=1e-3)

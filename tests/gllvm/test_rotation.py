@@ -61,6 +61,7 @@ def test_unrotated_loadings_are_triangular():
 @pytest.mark.parametrize("rotation", ROTATIONS)
 def test_errors_include_the_rotation(rotation):
     fit, free = fitted(), np.tril_indices(6, 0, 2)
+    centred, stabiliser = (Y - Y.mean()).to_numpy(), 1e-6 * Y.var().to_numpy()
 
     def filled(entries):
         loadings = np.zeros((6, 2))
@@ -68,8 +69,8 @@ def test_errors_include_the_rotation(rotation):
         return loadings
 
     def loglik(entries, sds):
-        sigma = filled(entries) @ filled(entries).T + np.diag(sds**2 + 1e-6 * Y.var())
-        return stats.multivariate_normal.logpdf(Y, Y.mean(), sigma).sum()
+        sigma = filled(entries) @ filled(entries).T + np.diag(sds**2 + stabiliser)
+        return stats.multivariate_normal.logpdf(centred, cov=sigma).sum()
 
     at = fit.extract_loadings().to_numpy()[free], np.sqrt(fit.extract_sigma(part="unique").to_numpy())
     expected = delta_error(
