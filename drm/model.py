@@ -19,7 +19,7 @@ from drm.sources import Tree, read_trees
 from drm.specify import Formulas, bf, describe
 from drm.specify.arguments import caller_objects
 
-LAPLACE_OPTIONS = ("starts", "start", "seed", "progress", "quadrature")
+LAPLACE_OPTIONS = ("starts", "start", "seed", "progress", "quadrature", "n_jobs")
 NUTS_OPTIONS = ("draws", "tune", "chains", "seed", "target_accept", "progress")
 OPTIONS = {"ml": LAPLACE_OPTIONS, "reml": LAPLACE_OPTIONS, "map": LAPLACE_OPTIONS, "nuts": NUTS_OPTIONS}
 LEAST = {
@@ -178,9 +178,9 @@ class Model:
     def fit(self, method: str | None = None, **options: Any) -> Fit:
         """Fit by "ml", "reml", "map" or "nuts".
 
-        The first three take `starts` (how many), `start` (values by name, or an earlier fit), `seed`, `progress` and
-        `quadrature`. NUTS takes `draws` and `tune` (both for each chain), `chains`, `seed`, `target_accept` and
-        `progress`.
+        The first three take `starts` (how many), `start` (values by name, or an earlier fit), `seed`, `progress`,
+        `quadrature` and `n_jobs` (workers for the starts). NUTS takes `draws` and `tune` (both for each chain),
+        `chains`, `seed`, `target_accept` and `progress`.
         """
         method = _checked_method(self.default_method if method is None else method)
         _check_options(method, options)

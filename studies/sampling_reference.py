@@ -18,6 +18,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import drm
+import gllvm
 
 CASES = """
     seed-sd-population mu-sigma-labelled sleepstudy-sigma penicillin-crossed pastes-nested
@@ -28,9 +29,13 @@ CASES = """
 """.split()  # noqa: SIM905
 
 
+def itself(model, *_, **__):
+    return model
+
+
 def model_of(check, case):
     """The folder's own reader builds the model, and is stopped short of fitting it."""
-    with mock.patch.object(drm.Model, "fit", lambda model, *_, **__: model):
+    with mock.patch.object(drm.Model, "fit", itself), mock.patch.object(gllvm.Model, "fit", itself):
         return check["make_fitter"](case)(check["read_data"](case))
 
 

@@ -6,10 +6,12 @@ from scipy import special
 from drm.arrays import Floats
 from drm.bayes.host import double_precision
 from drm.bayes.target import Target
+from drm.threads import serial_blas
 
 INNER = 16  # draws of the effects for each draw of the parameters
 
 
+@serial_blas()
 def log_ratios(target: Target, count: int, rng: np.random.Generator) -> Floats:
     """log(posterior / approximation), up to a constant, at draws of the parameters from the approximation.
 

@@ -16,6 +16,7 @@ from drm.description import Description
 from drm.errors import DataError
 from drm.estimates import Draws
 from drm.laplace.marginal import Marginal
+from drm.threads import serial_blas
 
 BATCH = 2_000_000  # numbers in the largest array for one batch of draws
 MOST_OWN = 100  # effects of one unit
@@ -23,6 +24,7 @@ POINTS = {0: 1, 1: 15, 2: 6, 3: 4}  # of Gauss-Hermite quadrature in each dimens
 SAMPLES = 64  # in more dimensions than that
 
 
+@serial_blas()
 def log_likelihood(description: Description, draws: Draws, unit: Ints | None = None) -> tuple[Floats, bool]:
     """Draws by units, and whether anything was integrated out. `unit` numbers each row's; by default it is the row."""
     marginal = Marginal(description)

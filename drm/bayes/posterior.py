@@ -15,6 +15,7 @@ from drm.bayes.target import Target
 from drm.description import Description
 from drm.estimates import Draws, Estimates, Quantity, Summary
 from drm.laplace.marginal import Marginal
+from drm.threads import serial_blas
 
 BATCH = 20_000_000  # numbers that one evaluation of a quantity may return
 WHOLE = {"n_steps": int, "tree_depth": int, "diverging": bool}
@@ -184,6 +185,7 @@ def _summary(draws: Floats, prob: float) -> Summary:
     return Summary(median, error, lower, upper)
 
 
+@serial_blas()
 def _joint(runs: Sequence[Run], turns: Turns) -> tuple[dict[str, Floats], dict[str, Floats]]:
     descriptions, nodes, effects = [run.target.description for run in runs], [], []
     for at, (run, description) in enumerate(zip(runs, descriptions)):

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from drm.arrays import Floats
@@ -17,6 +16,7 @@ from drm.bayes.priors import Prior
 from drm.bayes.target import Target
 from drm.description import Description
 from drm.errors import DataError
+from drm.threads import serial_blas
 
 TARGET_ACCEPT = 0.8
 WINDOWS = (0.1, 0.3, 0.65, 1.0)  # where they end, as shares of the warm-up. The last tunes the step size alone
@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     target_accept: float | None
 
 
+@serial_blas()
 def fit_nuts(
     descriptions: Sequence[Description],
     priors: Sequence[Prior],
@@ -66,7 +67,7 @@ class Sampler:
 
     def run(self) -> Run:
         workers = min(len(self.chains), os.cpu_count() or 1)
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as self.pool:
+        with ThreadPoolExecutor(workers) as self.pool:
             try:
                 self._start()
                 self._warm_up()
