@@ -198,7 +198,8 @@ class Approximation(Estimates):
         }
         logs |= {name for name, p in self.coordinates.parameters.items() if p.support == "positive"}
         for name in logs & set(values):
-            wide = np.flatnonzero(self.covariance([name]).diagonal() > 9)
+            working = self.spread.covariance.diagonal()[self.coordinates.slices[name]]  # free of any predictor's origin
+            wide = np.flatnonzero((self.covariance([name]).diagonal() > 0.25) & (working > 0.25))
             centre = self.values[name][wide]
             values[name][:, wide] = centre + np.log(np.abs(1 + values[name][:, wide] - centre))
         return values
