@@ -1,11 +1,11 @@
 """Many independent jobs, in this process, in worker processes or on a cluster, with failures kept as data."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from drm.errors import FitWarning
+from drm.errors import warn
+from drm.threads import serial_blas
 
 BATCHES_PER_WORKER = 4  # a batch carries the function, and so the model, to its worker once
 
@@ -24,7 +24,7 @@ class Outcomes(NamedTuple):
         if not self.results:
             raise RuntimeError(f"All {count:,} {what} failed. The first said: {first}")
         message = f"{count:,} of {count + len(self.results):,} {what} failed, and are left out. The first said: {first}"
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message)
 
 
 def run(
@@ -54,7 +54,8 @@ def run(
 
 def _attempt(function: Callable[[Any], Any], item: Any) -> tuple[bool, Any]:
     try:
-        return True, function(item)
+        with serial_blas():
+            return True, function(item)
     except Exception as error:
         return False, f"{type(error).__name__}: {error}"
 

@@ -1,10 +1,10 @@
 """How often each kind of 95% interval covers the truth. It prints the table in docs/intervals.md.
 
-    python studies/coverage_of_intervals.py [--replicates 1000] [--bootstrap 0] [--jobs 1]
+    python studies/coverage_of_intervals.py [--replicates 1000] [--methods wald profile bootstrap] [--jobs 1]
 
 Each group has 8 rows, a random intercept (SD 0.8) and slope (SD 0.5), correlated 0.4. The fixed effects are an
 intercept, the slope of a predictor that varies within groups, and that of a treatment given to half the groups.
-It exits with 1 unless the default intervals cover 92% to 98% at 50 groups, and at least 90% at 10.
+Every fit is by ML, the default. It exits with 1 unless the default intervals cover 92% to 98% at 50 groups, and at least 90% at 10.
 """
 
 import argparse
@@ -20,7 +20,8 @@ from drm.parallel import run
 
 ROWS = 8
 FORMULA = "y ~ x + treated + (1 + x | group)"
-SCENARIOS = [("gaussian", "ml"), ("gaussian", "reml"), ("poisson", "ml")]
+PARAMETERS = ["b_mu", "sd_group", "cor_group"]
+REFITS = 199  # for a bootstrap interval
 TRUTH = {
     "b_mu[Intercept]": 1.5,
     "b_mu[x]": 0.3,
@@ -41,37 +42,32 @@ def simulated(family: str, groups: int, rng: np.random.Generator) -> dict[str, n
     return {"y": y, "x": x, "treated": treated, "group": group}
 
 
-def covered(family: str, method: str, groups: int, bootstrap: int, number: int) -> pd.DataFrame:
-    """For each parameter and kind of interval, whether it holds the truth. A missing limit counts as a miss."""
+def covered(family: str, groups: int, methods: list[str], number: int) -> pd.DataFrame:
+    """For each parameter and method, whether the interval holds the truth. A missing limit counts as a miss."""
     warnings.simplefilter("ignore", drm.FitWarning)
-    data = simulated(family, groups, np.random.default_rng([groups, number]))
-    fit, truth = drm.fit(FORMULA, data, family=family, method=method), pd.Series(TRUTH)
-    tables = {
-        "default": fit.confint(["b_mu", "sd_group", "cor_group"]),
-        "wald": fit.confint(["b_mu", "sd_group", "cor_group"], "wald"),
-        "profile": fit.confint("b_mu", "profile"),
-    }
-    if bootstrap:
-        tables["bootstrap"] = fit.confint(["b_mu", "sd_group", "cor_group"], "bootstrap", n=bootstrap, seed=number)
-    hits = {kind: (t["lower"] <= truth[t.index]) & (truth[t.index] <= t["upper"]) for kind, t in tables.items()}
-    return pd.DataFrame(hits, truth.index, dtype=float)
+    fit = drm.fit(FORMULA, simulated(family, groups, np.random.default_rng([groups, number])), family=family)
+    hits, truth = {}, pd.Series(TRUTH)
+    for method in ["default", *methods]:
+        options = {"n": REFITS, "seed": number} if method == "bootstrap" else {}
+        table = fit.confint(PARAMETERS, None if method == "default" else method, **options)
+        hits[method] = (table["lower"] <= truth) & (truth <= table["upper"])
+    return pd.DataFrame(hits, dtype=float)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--replicates", type=int, default=1000)
-    parser.add_argument("--bootstrap", type=int, default=0, help="refits for a bootstrap interval; 0 leaves it out")
+    parser.add_argument("--methods", nargs="*", default=["wald", "profile"], help="to set beside the default")
     parser.add_argument("--groups", type=int, nargs="+", default=[10, 50])
-    parser.add_argument("--scenarios", type=int, default=len(SCENARIOS), help="run only the first so many")
+    parser.add_argument("--families", nargs="+", choices=["gaussian", "poisson"], default=["gaussian", "poisson"])
     parser.add_argument("--jobs", type=int, default=1)
     options, passed = parser.parse_args(), True
     for groups in options.groups:
-        for family, method in SCENARIOS[: options.scenarios]:
-            job = partial(covered, family, method, groups, options.bootstrap)
-            outcomes = run(job, range(options.replicates), options.jobs)
+        for family in options.families:
+            outcomes = run(partial(covered, family, groups, options.methods), range(options.replicates), options.jobs)
             coverage = 100 * sum(outcomes.results.values()) / options.replicates
-            print(f"\n{family}, {method}, {groups} groups; {len(outcomes.failures)} replicates failed")
-            print(coverage.round(1).to_string(na_rep=""), flush=True)
+            print(f"\n{family}, {groups} groups; {len(outcomes.failures)} replicates failed")
+            print(coverage.round(1).to_string(), flush=True)
             passed &= coverage["default"].between(*((92, 98) if groups >= 50 else (90, 100))).all()
     return int(not passed)
 

@@ -19,6 +19,7 @@ from drm.results.imputation import impute
 from drm.results.ranef import ranef
 from drm.results.report import Report, Section
 from drm.results.residuals import residuals
+from drm.results.satterthwaite import restricted
 from drm.results.simulation import simulate
 from drm.results.summary import heading, summary
 from drm.results.validation import cross_validate
@@ -81,6 +82,11 @@ class Fit:
     def dropped(self) -> pd.Index:
         """The labels of the rows (or cells) that missing values left out."""
         return self.estimates.description.table.left_out
+
+    @cached_property
+    def restricted(self) -> Estimates:
+        """The estimates that default intervals come from: REML's for an ML fit that has variances, and else its own."""
+        return restricted(self.estimates)
 
     summary = summary
     coef = tables.coef

@@ -14,9 +14,10 @@ from drm.errors import DataError
 from drm.formula import Coding, Factor, names
 from drm.laplace.approximation import Approximation
 from drm.results import uncertainty
+from drm.results.bootstrap import at_a_maximum
 from drm.results.prediction import known_dpar
 from drm.results.rows import AVAILABLE, Rows, read_rows
-from drm.results.satterthwaite import degrees_of_freedom, dpars_with_df
+from drm.results.satterthwaite import dpars_with_df, method_name, student
 from drm.results.simulation import checked_count
 from drm.results.tables import checked_prob, choice, titled
 from drm.results.uncertainty import Target
@@ -131,22 +132,27 @@ class Margins:
         self.cells, self.weights, self.links = self.cells[having], self.weights[having], links[first][having]
 
     def table(self, weights: Floats, inverses: Sequence[Any], prob: float) -> pd.DataFrame:
-        estimates, regression, df = self.fit.estimates, self.rows.regressions[self.dpar], None
-        if self.dpar in dpars_with_df(estimates) and not any(r.latent or r.trend for r in self.rows.reaches):
-            assert isinstance(estimates, Approximation)
-            df = degrees_of_freedom(estimates, regression.parameter.name, weights @ regression.design.sparse())
+        """Each row of `weights` mixes the grid's predictors, and has its own way back from the link scale."""
+        estimates, regression, prob = self.fit.estimates, self.rows.regressions[self.dpar], checked_prob(prob)
 
         def back(x: Floats) -> Floats:
             return np.stack([inverse(x[..., at, :]) for at, inverse in enumerate(inverses)], axis=-2)
 
-        target = Target(lambda values, eta: eta[self.dpar][..., None], back)
-        found = uncertainty.summarise(estimates, self.rows, target, checked_prob(prob), weights, df)
-        table = pd.DataFrame({name: x[:, 0] for name, x in found._asdict().items()})
-        return table if df is None else table.assign(df=df)
+        if self.dpar in dpars_with_df(estimates) and not any(r.latent or r.trend for r in self.rows.reaches):
+            basis = at_a_maximum(self.fit.restricted, "Satterthwaite's method")
+            error, df = student(basis, regression.parameter.name, weights @ regression.design.sparse())
+            centre = weights @ regression.predictor(estimates.values)
+            found = uncertainty.symmetric(centre[:, None], error[:, None], back, prob, df[:, None])
+            method, more = method_name("satterthwaite", basis, estimates), {"df": df}
+        else:
+            target = Target(lambda values, eta: eta[self.dpar][..., None], back)
+            found = uncertainty.summarise(estimates, self.rows, target, prob, weights)
+            method, more = estimates.interval_method, {}
+        return titled(pd.DataFrame({name: x[:, 0] for name, x in found._asdict().items()} | more), method, prob)
 
-    def titled(self, labels: pd.DataFrame, table: pd.DataFrame, prob: float) -> pd.DataFrame:
-        method = "satterthwaite" if "df" in table else self.fit.estimates.interval_method
-        return titled(pd.concat([labels.reset_index(drop=True), table], axis=1), method, prob)
+
+def _labelled(labels: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    return titled(pd.concat([labels.reset_index(drop=True), table], axis=1), **table.attrs)
 
 
 def marginal_means(
@@ -169,7 +175,7 @@ def marginal_means(
     """
     margins, linked = Margins(fit, _listed(by), dpar, at), choice("scale", scale, ("response", "link")) == "link"
     inverses = [np.asarray if linked else link.inverse for link in margins.links]
-    return margins.titled(margins.cells, margins.table(margins.weights, inverses, prob), prob)
+    return _labelled(margins.cells, margins.table(margins.weights, inverses, prob))
 
 
 def contrasts(
@@ -223,4 +229,4 @@ def contrasts(
         .iloc[first]
         .assign(contrast=[f"{levels[j]} {'/' if ratio else '-'} {levels[i]}" for j, i in pairs])
     )
-    return margins.titled(labels, table, prob)
+    return _labelled(labels, table)

@@ -14,7 +14,7 @@ from drm.laplace.fitting import fit_laplace
 from drm.quantities import Derived
 from drm.results.bootstrap import Bootstrap, at_a_maximum, bootstrap
 from drm.results.profile import Profile
-from drm.results.satterthwaite import degrees_of_freedom, dpars_with_df
+from drm.results.satterthwaite import dpars_with_df, method_name, student
 from drm.results.selection import element, full_name, select
 from drm.results.simulation import checked_count
 from drm.results.tables import checked_prob, choice
@@ -28,56 +28,59 @@ BUDGET = 6e10  # rough nanoseconds of profiling, past which the default is Wald'
 
 
 class Intervals:
-    """Each method gives the columns `lower`, `upper` and `method` for one quantity, and perhaps `df`."""
+    """Each method gives the columns `lower`, `upper` and `method` for one quantity, and perhaps `df`.
 
-    def __init__(self, fit: "Fit", prob: float) -> None:
-        self.fit, self.estimates, self.prob = fit, fit.estimates, prob
+    With `best`, the errors and profiles of an ML fit are those of REML.
+    """
+
+    def __init__(self, fit: "Fit", prob: float, best: bool = False) -> None:
+        self.fit, self.estimates, self.prob, self.best = fit, fit.estimates, prob, best
         regressions = self.estimates.description.regressions
         self.with_df = {regressions[dpar].parameter.name for dpar in dpars_with_df(self.estimates)}
         self.lower_limits: dict[str, float] = {}  # of the profiles so far
 
+    @property
+    def basis(self) -> Approximation:
+        return at_a_maximum(self.fit.restricted if self.best else self.estimates, "A profile")
+
+    @cached_property
+    def _by_ml(self) -> Approximation:
+        if self.estimates.method == "ml":
+            return at_a_maximum(self.estimates, "A profile")
+        return fit_laplace(self.fit.model.description, "ml", start=self.estimates)[0]
+
     def defaults(self, chosen: list[tuple[str, Derived]]) -> list[str]:
         if not isinstance(self.estimates, Approximation) or self.estimates.method == "map":
             return ["wald"] * len(chosen)
-        count = sum(len(derived.labels) for _, derived in chosen if not self._has_df(derived))
+        count = sum(len(derived.labels) for _, derived in chosen if derived.coefficients not in self.with_df)
         cost = count * HESSIANS * self.estimates.marginal.gradient_cost * self.estimates.marginal.hessian_cost
         others = "profile" if cost < BUDGET else "wald"
-        return ["satterthwaite" if self._has_df(derived) else others for _, derived in chosen]
-
-    def _has_df(self, derived: Derived) -> bool:
-        return derived.coefficients in self.with_df
+        return ["satterthwaite" if derived.coefficients in self.with_df else others for _, derived in chosen]
 
     def wald(self, derived: Derived) -> dict[str, Any]:
         found = self.estimates.summarise(derived.function, self.prob, derived.support)
         return {"lower": found.lower, "upper": found.upper, "method": self.estimates.interval_method}
 
     def satterthwaite(self, derived: Derived) -> dict[str, Any]:
-        if not self._has_df(derived):
+        if (name := derived.coefficients) is None or name not in self.with_df:
             return self.wald(derived)
-        assert isinstance(self.estimates, Approximation) and derived.coefficients
-        name = derived.coefficients
-        contrasts = derived.function({name: np.eye(len(self.estimates.values[name]))}).T
-        df = degrees_of_freedom(self.estimates, name, contrasts)
-        found = self.estimates.summarise(derived.function, self.prob)
-        half = found.std_error * special.stdtrit(df, (1 + self.prob) / 2)
-        return {"lower": found.estimate - half, "upper": found.estimate + half, "method": "satterthwaite", "df": df}
-
-    @cached_property
-    def _by_ml(self) -> Approximation:
-        return fit_laplace(self.fit.model.description, "ml", start=self.estimates)[0]
+        error, df = student(self.basis, name, derived.function({name: np.eye(len(self.estimates.values[name]))}).T)
+        centre, half = self.estimates.estimate(derived.function), error * special.stdtrit(df, (1 + self.prob) / 2)
+        method = method_name("satterthwaite", self.basis, self.estimates)
+        return {"lower": centre - half, "upper": centre + half, "method": method, "df": df}
 
     def profiler(self, derived: Derived, at: int) -> Profile:
         """REML has integrated the coefficients away, so whatever depends on them is profiled under ML."""
-        found = Profile(at_a_maximum(self.estimates, "A profile"), element(derived, at), derived.support)
+        found = Profile(self.basis, element(derived, at), derived.support)
         return found if found.is_defined else Profile(self._by_ml, element(derived, at), derived.support)
 
     def _limits(self, derived: Derived, at: int) -> tuple[float, float, str]:
         # Where an SD may be 0, any correlation with it is possible: the likelihood tends to one value whatever that is.
         sds = derived.scales[derived.labels[at]] if derived.scales else ()
         if any(self._lower_limit(sd) == 0 for sd in sds):
-            return -1.0, 1.0, "profile"
+            return -1.0, 1.0, method_name("profile", self.basis, self.estimates)
         found = self.profiler(derived, at)
-        return *found.interval(self.prob), "profile" if found.fit is self.estimates else "profile (ML)"
+        return *found.interval(self.prob), method_name("profile", found.fit, self.estimates)
 
     def _lower_limit(self, sd: str) -> float:
         if sd not in self.lower_limits:
@@ -105,17 +108,17 @@ def confint(
     mapping of these. By default it is every parameter of the model.
 
     `method` is "wald", "satterthwaite", "profile", or "bootstrap" with the options of `bootstrap`. Under ML and REML
-    the default is Satterthwaite's for the mean's coefficients and the profile for the rest, or Wald's where profiles
-    would take minutes. Under MAP it is Wald's, and under NUTS the posterior's quantiles.
+    the default is Satterthwaite's for the mean's coefficients and the profile for the rest, both from the restricted
+    likelihood; or Wald's where profiles would take minutes. Under MAP it is Wald's, and under NUTS the posterior's.
 
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
     >>> fit.confint("sd_species")[["lower", "upper"]].round().values.tolist()
     [[339.0, 1871.0]]
     >>> fit.confint({"ratio": lambda p: p["sd_species"] / p["sigma"]})[["parameter", "method"]].values.tolist()
-    [['ratio', 'profile']]
+    [['ratio', 'profile (REML)']]
     """
-    chosen, intervals = select(fit, parameters, support), Intervals(fit, checked_prob(prob))
+    chosen, intervals = select(fit, parameters, support), Intervals(fit, checked_prob(prob), best=method is None)
     if isinstance(method, str) and method.lower() != fit.estimates.interval_method:
         method = choice("method", method.lower(), METHODS)
         at_a_maximum(fit.estimates, f"method='{method}'")

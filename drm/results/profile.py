@@ -8,7 +8,6 @@ lies exactly on that profile, wherever it lands, and gives its slope there too: 
 for the fit serves for every point, no constraint has to be met, and a few points find a limit.
 """
 
-import warnings
 from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
@@ -18,11 +17,12 @@ from scipy import special
 
 from drm.arrays import Floats, Ints
 from drm.effects.block import Block
-from drm.errors import FitWarning
+from drm.errors import warn
 from drm.estimates import Quantity
 from drm.laplace.approximation import Approximation
 from drm.laplace.marginal import Penalty
 from drm.laplace.newton import maximise
+from drm.threads import serial_blas
 
 BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0), "proportion": (0.0, 1.0)}
 STEP = 2e-5  # for differences in the working parameters
@@ -106,6 +106,7 @@ class Profile:
     def _x(self, theta: Floats) -> Floats:
         return self.function(self.fit.coordinates.values(self.fit.join(theta, self.fit.point.u)))
 
+    @serial_blas()
     def _solve(self, theta: Floats, u: Floats) -> Station | None:
         if (point := self.marginal.at(theta, u)) is None:
             return None
@@ -199,7 +200,7 @@ class Profile:
                 f"A profile found a log-likelihood {self.excess:.3g} above the fit's, so the fit is not the best "
                 "maximum. Fit again with more `starts`."
             )
-            warnings.warn(message, FitWarning, stacklevel=2)
+            warn(message)
         return limits
 
     def curve(self, prob: float, points: int) -> list[Station]:

@@ -1,6 +1,5 @@
 """Which of several models the data favour: likelihood-ratio tests that know of boundaries, and tables of AIC."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from drm import parallel
 from drm.arrays import Floats
 from drm.description import Description, Response
 from drm.effects.block import Block
-from drm.errors import FitWarning
+from drm.errors import warn
 from drm.families import Family
 from drm.formula import Design
 from drm.laplace.fitting import integrated_dpars
@@ -59,7 +58,7 @@ def _require_comparable(fits: Mapping[str, "Fit"]) -> None:
         if fit.method == "nuts":
             raise ValueError(f"'{name}' was sampled, so it has no maximum. Compare such fits by loo(), or refit('ml').")
         if not fit.converged:
-            warnings.warn(f"'{name}' did not converge, so its log-likelihood is not a maximum.", FitWarning, 3)
+            warn(f"'{name}' did not converge, so its log-likelihood is not a maximum.")
     own, description = _cells(reference), reference.estimates.description
     for name, fit in others:
         pair, cells, other = f"'{first}' and '{name}'", _cells(fit), fit.estimates.description
@@ -109,7 +108,7 @@ def aic_table(*fits: "Fit", by: str = "aic", **named: "Fit") -> pd.DataFrame:
         raise ValueError("Give the fits to compare, as in aic_table(small=first, large=second).")
     _require_comparable(every)
     if any(fit.method == "map" for fit in every.values()):
-        warnings.warn("Under MAP the log-likelihood is not a maximum, so these criteria are rough.", FitWarning, 2)
+        warn("Under MAP the log-likelihood is not a maximum, so these criteria are rough.")
     table = pd.DataFrame(
         [(f.df, f.loglik, f.aic, f.aicc, f.bic) for f in every.values()], pd.Index(every, name="model")
     )

@@ -4,10 +4,12 @@ import numpy as np
 
 from drm.arrays import Floats
 from drm.description import Description
+from drm.errors import DataError
 from drm.estimates import Estimates
 from drm.laplace.approximation import Approximation
-from drm.laplace.fitting import integrated_dpars, marginal_for
+from drm.laplace.fitting import fit_laplace, integrated_dpars, marginal_for
 from drm.quantities import estimated_blocks
+from drm.threads import serial_blas
 
 STEP = 1e-4
 BUDGET = 3e10  # rough nanoseconds, past which a model is so large that its degrees of freedom are left infinite
@@ -25,11 +27,31 @@ def dpars_with_df(estimates: Estimates) -> list[str]:
     return integrated_dpars(description) if random or normal else []
 
 
-def degrees_of_freedom(fit: Approximation, name: str, contrasts: Floats) -> Floats:
-    """For each row of `contrasts`, a linear combination of the coefficients `name`.
+def restricted(estimates: Estimates) -> Estimates:
+    """For an ML fit, that of REML, whose variances allow for the coefficients and so give intervals that cover."""
+    if estimates.method != "ml" or not dpars_with_df(estimates) or estimates.options["quadrature"] > 1:  # type: ignore[attr-defined]
+        return estimates
+    try:
+        found = fit_laplace(estimates.description, "reml", start=estimates)[0]
+    except DataError:  # a separated coefficient has no integral
+        return estimates
+    return found if found.converged and not found.problems else estimates
 
-    REML's own H holds the coefficients beside the effects, so v is a corner of its inverse, under ML as well.
-    """
+
+def method_name(method: str, basis: Estimates, estimates: Estimates) -> str:
+    """It names the likelihood too, if that is not the fit's own."""
+    return method if basis is estimates else f"{method} ({basis.method.upper()})"
+
+
+def student(fit: Approximation, name: str, contrasts: Floats) -> tuple[Floats, Floats]:
+    """The error and degrees of freedom of each row of `contrasts`, a linear combination of the coefficients `name`."""
+    error = fit.summarise(lambda values: values[name] @ contrasts.T, 0.95).std_error
+    return error, _degrees_of_freedom(fit, name, contrasts)
+
+
+@serial_blas()
+def _degrees_of_freedom(fit: Approximation, name: str, contrasts: Floats) -> Floats:
+    """REML's own H holds the coefficients beside the effects, so v is a corner of its inverse, under ML as well."""
     marginal = fit.marginal if fit.method == "reml" else marginal_for(fit.description, "reml")
     layout, every = marginal.layout, np.arange(fit.coordinates.size)
     places = np.concatenate([every[:0], *(every[fit.coordinates.slices[outer]] for outer in layout.outer.slices)])

@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from copy import copy
+from functools import cached_property
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -100,7 +101,8 @@ def _estimates(model: Any, state: Mapping[str, Any]) -> Estimates:
 def reduce(fit: "Fit") -> tuple:
     """Compiled code cannot be pickled, so the receiving process finds the mode again."""
     model = copy(fit.model)
-    vars(model).pop("numpyro", None)
+    for name in [name for name in vars(model) if isinstance(getattr(type(model), name, None), cached_property)]:
+        delattr(model, name)
     return _rebuild, (model, [_state(each.estimates, False) for each in fit.optima])
 
 

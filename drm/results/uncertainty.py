@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from drm.arrays import Floats
+from drm.arrays import Array, Floats
 from drm.effects.factor import padded
 from drm.effects.parameters import Values
 from drm.estimates import Estimates, Summary
@@ -108,26 +108,26 @@ def estimate(estimates: Estimates, rows: Rows, target: Target) -> Floats:
 
 
 @np.errstate(all="ignore")
-def summarise(
-    estimates: Estimates,
-    rows: Rows,
-    target: Target,
-    prob: float,
-    combine: Floats | None = None,
-    df: Floats | None = None,
-) -> Summary:
-    """With errors and intervals. `combine` first mixes the rows linearly, and `df` makes the interval Student's."""
+def summarise(estimates: Estimates, rows: Rows, target: Target, prob: float, combine: Floats | None = None) -> Summary:
+    """With errors and intervals. `combine` first mixes the rows linearly."""
     if not isinstance(estimates, Approximation):
         return summarise_draws(_posterior(estimates, rows, target, combine), prob)
     eta = central_predictors(estimates, rows)
     centre = target.function(estimates.values, eta)
     variance = _through_parameters(estimates, rows, target, centre, combine)
     variance += _through_effects(estimates, rows, target, eta, centre, combine)
-    centre, error = _combined(combine, centre), np.sqrt(variance.clip(0))
-    half = error * special.stdtrit(np.inf if df is None else df[:, None], (1 + prob) / 2)
-    ends, step = [target.back(centre + sign * half) for sign in (-1, 1)], 1e-4 * np.minimum(error, 1 + np.abs(centre))
-    slope = np.abs(target.back(centre + step) - target.back(centre - step)) / (2 * np.where(step > 0, step, 1))
-    return Summary(target.back(centre), slope * error, np.minimum(*ends), np.maximum(*ends))
+    return symmetric(_combined(combine, centre), np.sqrt(variance.clip(0)), target.back, prob)
+
+
+@np.errstate(all="ignore")
+def symmetric(
+    centre: Floats, error: Floats, back: Callable[[Floats], Floats], prob: float, df: Array = np.inf
+) -> Summary:
+    """A normal or Student interval, carried `back` to the reported scale."""
+    half = error * special.stdtrit(df, (1 + prob) / 2)
+    ends, step = [back(centre + sign * half) for sign in (-1, 1)], 1e-4 * np.minimum(error, 1 + np.abs(centre))
+    slope = np.abs(back(centre + step) - back(centre - step)) / (2 * np.where(step > 0, step, 1))
+    return Summary(back(centre), slope * error, np.minimum(*ends), np.maximum(*ends))
 
 
 def _through_parameters(

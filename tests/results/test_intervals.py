@@ -36,12 +36,20 @@ def test_a_plain_regression_has_the_exact_t_interval():
     assert_allclose([row.lower, row.upper, row.df], [line.slope - half, line.slope + half, 10], rtol=1e-4)
 
 
+def test_the_default_intervals_of_an_ml_fit_are_those_of_reml():
+    ml, reml = (drm.fit("y ~ (1 | g)", grouped(0), method=method).confint() for method in ("ml", "reml"))
+    assert ml["method"].tolist() == ["satterthwaite (REML)", "profile (REML)", "profile (REML)"]
+    assert_allclose(ml[["lower", "upper"]], reml[["lower", "upper"]], rtol=1e-4)
+    exact = stats.ttest_1samp(grouped(0).groupby("g")["y"].mean(), 0).confidence_interval()
+    assert_allclose(ml[["lower", "upper"]].iloc[0], exact, rtol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_each_limit_of_a_covariance_is_where_brute_force_finds_the_critical_deviance(seed):
     data = grouped(seed)
     fit = drm.fit("y ~ x + (1 + x | g)", data)
     X, same = np.column_stack([np.ones(len(data)), data["x"]]), data["g"].to_numpy() == data[["g"]].to_numpy()
-    table = fit.confint(["sd_g", "cor_g", "sigma"])
+    table = fit.confint(["sd_g", "cor_g", "sigma"], "profile")
 
     def deviance(at, value):
         def objective(free):
@@ -71,10 +79,10 @@ def test_heterogeneity_reaches_zero_from_its_log_scale(spread):
     def excess(tau):
         return 2 * (fit.loglik - dense_loglik(y, np.ones((12, 1)), np.diag(v + tau**2))) - CRITICAL
 
-    row = fit.confint("sigma").iloc[0]
+    row = fit.confint("sigma", "profile").iloc[0]
     lower = optimize.brentq(excess, 0, row.estimate) if excess(0) > 0 else 0.0
     assert_allclose([row.lower, row.upper], [lower, optimize.brentq(excess, row.estimate, 5)], rtol=1e-3)
-    on_link = fit.confint("b_sigma").iloc[0]
+    on_link = fit.confint("b_sigma", "profile").iloc[0]
     assert_allclose(np.exp([on_link.lower, on_link.upper]), [row.lower, row.upper], rtol=2e-3)
 
 
@@ -87,9 +95,9 @@ def test_profiles_follow_any_change_of_units_or_function():
     assert_allclose(scaled.confint(wanted, "profile")[["lower", "upper"]], 1e4 * limits, rtol=1e-3)
 
     own = {"log": lambda p: math.log(p["sd_g"]), "icc": lambda p: 1 / (1 + (p["sigma"] / p["sd_g[Intercept]"]) ** 2)}
-    found = fit.confint(own)[["lower", "upper"]].to_numpy()
+    found = fit.confint(own, "profile")[["lower", "upper"]].to_numpy()
     assert_allclose(found[0], np.log(limits[1]), atol=1e-3)
-    assert_allclose(found[1], fit.repeatability()[["lower", "upper"]].iloc[0], atol=1e-3)
+    assert_allclose(found[1], fit.repeatability(method="profile")[["lower", "upper"]].iloc[0], atol=1e-3)
 
 
 def test_a_separated_coefficient_has_one_infinite_limit():

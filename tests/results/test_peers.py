@@ -32,7 +32,7 @@ def test_profile_intervals_are_those_of_lme4(case):
 
 @pytest.mark.parametrize("case", PEERS["satterthwaite"], ids=lambda case: case["method"])
 def test_degrees_of_freedom_are_those_of_lmertest(case):
-    table = drm.fit(case["formula"], DATA, method=case["method"]).confint("b_mu")
+    table = drm.fit(case["formula"], DATA, method=case["method"]).confint("b_mu", "satterthwaite")
     assert set(table["method"]) == {"satterthwaite"}
     assert_allclose(table["df"], case["df"], rtol=2e-3)
 
