@@ -3,9 +3,9 @@
     python benchmarks/sampling.py --brms "Rscript" --bambi "python"
 
 Each fit is a fresh process with four chains and the tool's own defaults, timed from the call to its draws, so
-compilation counts and loading the package does not. A run that falls short of the ESS is repeated with more draws, and
-the run that reaches it is the one reported. The ESS is the least over the coefficients and the SDs. Disk caches stay as
-they are, and the best of `--repeats` is kept, so that no tool pays for filling one.
+compilation counts and loading packages does not. The ESS is the least over the coefficients and the SDs. The number of
+draws starts at 1,000 and is rescaled until the ESS lies between 1,000 and 1,500, and that run is the one reported. The
+Python tools keep their disk caches and get the best of `--repeats`; brms compiles its model in every session.
 """
 
 import argparse
@@ -98,11 +98,12 @@ def timed(call):
 
 def fit_once(tool, folder, name, draws):
     """Run in the tool's own Python."""
+    import arviz
     import pandas as pd
 
     data, (formulas, family) = pd.read_csv(folder / "data.csv"), MODELS[name][tool]
     if tool == "drm":
-        import drm
+        import drm.bayes.sampling
 
         env = {"tree": drm.read_tree(folder / "tree.nwk")} if "phylo" in formulas[0] else {}
         options = {"family": family, "env": env, "method": "nuts", "draws": draws, "seed": 1, "progress": False}
@@ -111,29 +112,33 @@ def fit_once(tool, folder, name, draws):
         names = [variable for variable in posterior.data_vars if variable.startswith(("b_", "sd_"))]
     else:
         import bambi
+        import nutpie  # noqa: F401
 
         options = {"inference_method": "nutpie", "chains": 4, "draws": draws, "random_seed": 1, "progressbar": False}
         idata, took = timed(lambda: bambi.Model(bambi.Formula(*formulas), data, family=family).fit(**options))
         posterior = idata.posterior
         names = [variable for variable in posterior.data_vars if posterior[variable].ndim == 2]
-    import arviz
-
     return took | {"ess": min(float(arviz.ess(posterior, var_names=[v])[v].min()) for v in names)}
 
 
-def reach(tool, command, folder, name):
-    """The first run that is long enough."""
-    draws = 1000
-    while True:
-        if tool == "brms":
-            arguments = [folder / "fit.R", folder, *MODELS[name][tool], draws]
-        else:
-            arguments = [__file__, "--fit", tool, folder, name, draws]
-        done = subprocess.run([*command, *map(str, arguments)], stdout=subprocess.PIPE, text=True, check=True)
-        result = json.loads(done.stdout.strip().splitlines()[-1]) | {"draws": draws}
-        if result["ess"] >= WANTED:
-            return result
-        draws = math.ceil(1.1 * draws * WANTED / result["ess"])
+def run(tool, command, folder, name, draws):
+    if tool == "brms":
+        arguments = [folder / "fit.R", folder, *MODELS[name][tool], draws]
+    else:
+        arguments = [__file__, "--fit", tool, folder, name, draws]
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{tool} failed on the {name} model:\n{done.stderr}")
+    return json.loads(done.stdout.strip().splitlines()[-1]) | {"draws": draws}
+
+
+def reach(tool, command, folder, name, repeats):
+    """A run that is long enough, and not much longer."""
+    result = run(tool, command, folder, name, 1000)
+    while not WANTED <= result["ess"] <= 1.5 * WANTED:
+        result = run(tool, command, folder, name, math.ceil(1.15 * result["draws"] * WANTED / result["ess"]))
+    again = [run(tool, command, folder, name, result["draws"]) for _ in range(1, 1 if tool == "brms" else repeats)]
+    return result | {clock: min(each[clock] for each in [result, *again]) for clock in ("seconds", "processor")}
 
 
 def main():
@@ -151,18 +156,18 @@ def main():
         return
     commands = {tool: shlex.split(text) for tool, text in (("brms", args.brms), ("bambi", args.bambi)) if text}
     commands = commands if args.peers_only else {"drm": [sys.executable], **commands}
-    print(f"{'model':16}{'tool':7}{'seconds':>9}{'processor':>11}{'draws':>7}{'ESS':>7}{'over drm':>10}")
+    print(f"{'model':16}{'tool':7}{'seconds':>9}{'processor':>11}{'draws':>7}{'ESS':>7}  wall ratio  processor ratio")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         simulate(folder)
         (folder / "fit.R").write_text(BRMS)
         for name in (name for name in MODELS if not args.models or any(word in name for word in args.models)):
-            ours = math.nan
+            ours = math.nan, math.nan
             for tool in (tool for tool in commands if tool in MODELS[name]):
-                runs = [reach(tool, commands[tool], folder, name) for _ in range(args.repeats)]
-                seconds, processor, ess, draws = min(runs, key=lambda run: run["seconds"]).values()
-                ours = seconds if tool == "drm" else ours
-                print(f"{name:16}{tool:7}{seconds:9.2f}{processor:11.2f}{draws:7}{ess:7.0f}{seconds / ours:10.1f}", flush=True)
+                seconds, processor, ess, draws = reach(tool, commands[tool], folder, name, args.repeats).values()
+                ours = (seconds, processor) if tool == "drm" else ours
+                ratios = f"{seconds / ours[0]:12.1f}{processor / ours[1]:17.1f}"
+                print(f"{name:16}{tool:7}{seconds:9.2f}{processor:11.2f}{draws:7}{ess:7.0f}{ratios}", flush=True)
 
 
 if __name__ == "__main__":

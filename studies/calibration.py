@@ -33,7 +33,9 @@ def location_scale(rng):
     formula = drm.bf("y ~ x + (1 | p | g)", "sigma ~ x + (1 | p | g)")
     priors = {"b_mu": NORMAL, "b_sigma": NARROW, "sd": HALF, "cor": LKJ}
     truth = {("b_mu", 1): b[1], ("b_sigma", 1): c[1], ("sd_g", 0): sd[0], ("sd_g", 1): sd[1], ("cor_g", 0): cor}
-    return drm.Model(formula, pd.DataFrame({"y": y, "x": x, "g": group}), priors=priors), truth | {("r_g", 0, 1): r[0, 1]}
+    return drm.Model(formula, pd.DataFrame({"y": y, "x": x, "g": group}), priors=priors), truth | {
+        ("r_g", 0, 1): r[0, 1]
+    }
 
 
 def phylogenetic(rng):
@@ -50,7 +52,10 @@ def counts(rng):
     b, sd, sigma = rng.normal(0, 1, 2), abs(rng.normal(0, 0.7)), rng.lognormal(-0.7, 0.4)
     r, group, x = rng.normal(0, sd, 15), np.arange(90) // 6, rng.normal(0, 0.5, 90)
     y = rng.poisson(np.exp(1 + b[0] + b[1] * x + r[group]) * rng.gamma(sigma**-2, sigma**2, 90))
-    data, priors = pd.DataFrame({"y": y, "x": x, "g": group, "one": 1.0}), {"b_mu": NORMAL, "sd": HALF, "sigma": LOG_NORMAL}
+    data, priors = (
+        pd.DataFrame({"y": y, "x": x, "g": group, "one": 1.0}),
+        {"b_mu": NORMAL, "sd": HALF, "sigma": LOG_NORMAL},
+    )
     model = drm.Model("y ~ x + offset(one) + (1 | g)", data, family="nbinom2", priors=priors)
     return model, {("b_mu", 0): b[0], ("b_mu", 1): b[1], ("sd_g", 0): sd, ("sigma",): sigma, ("r_g", 0, 0): r[0]}
 
@@ -74,7 +79,9 @@ def ranks(simulate, seed):
     fit = model.fit("nuts", chains=1, tune=100, draws=KEPT * THIN, seed=seed, progress=False)
     posterior = fit.idata.posterior.isel(chain=0, draw=slice(None, None, THIN))
     draws = {key: posterior[key[0]][:, *key[1:]] for key in truth}
-    labels = {key: ", ".join(str(each[axis].item()) for axis in posterior[key[0]].dims[1:]) for key, each in draws.items()}
+    labels = {
+        key: ", ".join(str(each[axis].item()) for axis in posterior[key[0]].dims[1:]) for key, each in draws.items()
+    }
     return {f"{key[0]}[{labels[key]}]".removesuffix("[]"): int((draws[key] < truth[key]).sum()) for key in truth}
 
 

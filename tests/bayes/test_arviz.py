@@ -156,9 +156,16 @@ def test_leaving_out_groups_is_harder_than_leaving_out_rows(fits):
 
 
 def test_pareto_k_tells_a_good_approximation_from_a_poor_one(fits):
-    assert model("count ~ x + (1 | g)", data=frame(900), family="poisson", priors={"sd": dist.LogNormal(-0.5, 0.1)}).fit("map").pareto_k(500) < 0.5
+    assert (
+        model("count ~ x + (1 | g)", data=frame(900), family="poisson", priors={"sd": dist.LogNormal(-0.5, 0.1)})
+        .fit("map")
+        .pareto_k(500)
+        < 0.5
+    )
     separated = frame(30).assign(b=lambda data: 1 * (data.x > 0))
-    assert model("b ~ x", data=separated, family="binomial", priors={"b": dist.Cauchy(0, 2)}).fit("map").pareto_k() > 0.5
+    assert (
+        model("b ~ x", data=separated, family="binomial", priors={"b": dist.Cauchy(0, 2)}).fit("map").pareto_k() > 0.5
+    )
     with pytest.raises(ValueError, match="method='map'"):
         fits["ml"].pareto_k()
 
@@ -172,7 +179,9 @@ def test_the_importance_ratios_correct_the_approximation():
     weights = special.softmax(log_ratios(target, 2000, np.random.default_rng(0)))
     log_sd = target.mode.values["sd_h"] + target.laplace_root[0] * np.random.default_rng(0).standard_normal(2000)
     grid, (z, w) = np.linspace(0.001, 5, 500), special.roots_hermitenorm(80)
-    by_group = (stats.poisson.pmf(y.to_numpy()[:, None, None], np.exp(np.outer(grid, z))) for _, y in data.groupby("h")["count"])
+    by_group = (
+        stats.poisson.pmf(y.to_numpy()[:, None, None], np.exp(np.outer(grid, z))) for _, y in data.groupby("h")["count"]
+    )
     exact = np.exp(-grid) * np.prod([each.prod(axis=0) @ w for each in by_group], axis=0)
     assert weights @ np.exp(log_sd) == pytest.approx(grid @ exact / exact.sum(), rel=0.03)
 

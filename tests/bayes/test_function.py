@@ -17,7 +17,6 @@ from drm.bayes.laws import QUICK, Scale
 from drm.laplace.marginal import Marginal
 
 
-
 @pytest.fixture(autouse=True)
 def double():
     with jax.enable_x64(True):
@@ -116,7 +115,9 @@ def test_the_density_with_given_priors_is_that_of_scipy():
     got = jax.jit(lambda sites: log_density(made.numpyro, (), {}, sites)[0], compiler_options=QUICK)
     assert got(sites) == pytest.approx(want)
     other = stats.norm(0.2 + 0.4 * data.x + effect, 1.3)
-    assert got(sites | {"y": data.y2.to_numpy()}) == pytest.approx(want + (other.logpdf(data.y2) - other.logpdf(data.y)).sum())
+    assert got(sites | {"y": data.y2.to_numpy()}) == pytest.approx(
+        want + (other.logpdf(data.y2) - other.logpdf(data.y)).sum()
+    )
 
 
 def test_predictive_draws_from_the_prior_and_given_parameters():

@@ -16,7 +16,9 @@ from drm.bayes.saving import priors_from_json, priors_to_json
 
 def test_default_priors_follow_the_units_of_the_data():
     data, formulas = frame(), ("y ~ x + f + (1 + x | g)", "sigma ~ x")
-    plain, scaled = (model(*formulas, data=d).fit("map") for d in (data, data.assign(y=1e4 * data.y + 1e7, x=data.x / 1e6)))
+    plain, scaled = (
+        model(*formulas, data=d).fit("map") for d in (data, data.assign(y=1e4 * data.y + 1e7, x=data.x / 1e6))
+    )
     assert scaled.coef()["x"] == pytest.approx(1e10 * plain.coef()["x"], rel=1e-5)
     np.testing.assert_allclose(scaled.sds().estimate, plain.sds().estimate * [1e4, 1e10], rtol=1e-5)
 

@@ -68,7 +68,9 @@ def test_centring_makes_gaussian_effects_standard_normal_at_any_sd():
 def check_same_posterior(fit, names, draws):
     """Means and mean squared deviations, each within 4 Monte Carlo errors of plain NUTS on `model.numpyro`."""
     with jax.enable_x64(True):
-        mcmc = MCMC(NUTS(fit.model.numpyro, target_accept_prob=0.9), num_warmup=400, num_samples=draws, progress_bar=False)
+        mcmc = MCMC(
+            NUTS(fit.model.numpyro, target_accept_prob=0.9), num_warmup=400, num_samples=draws, progress_bar=False
+        )
         run = jax.jit(lambda key: (mcmc.run(key), mcmc.get_samples(group_by_chain=True))[1])
         plain = jax.device_get(run(jax.random.key(0)))
     for name in names:
@@ -156,7 +158,10 @@ def test_a_seed_repeats_a_run_and_units_do_not_matter():
     first, again, other = (short(model(formula), seed=seed).estimates.sample for seed in (1, 1, 2))
     np.testing.assert_array_equal(first.effects["g"], again.effects["g"])
     assert not np.allclose(first.values["b_mu"], other.values["b_mu"])
-    runs = (short(model(formula, data=each), tune=0, draws=8) for each in (data, data.assign(y=data.y * 1e6 + 1e7, x=data.x / 1e3)))
+    runs = (
+        short(model(formula, data=each), tune=0, draws=8)
+        for each in (data, data.assign(y=data.y * 1e6 + 1e7, x=data.x / 1e3))
+    )
     plain, scaled = (run.estimates.parameters["b_mu"][:, 1] for run in runs)
     np.testing.assert_allclose(scaled, plain * 1e9, rtol=1e-4)
     assert not jax.config.jax_enable_x64
