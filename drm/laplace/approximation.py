@@ -13,6 +13,7 @@ from drm.effects.parameters import SUPPORTS, Values
 from drm.estimates import Draws, Estimates, Quantity, Summary
 from drm.laplace.marginal import Marginal, Point
 from drm.laplace.newton import information
+from drm.threads import blas_for
 
 SINGULAR = 1e-7  # an eigenvalue of the information, scaled to a unit diagonal, that rounding could explain
 STEP = 1e-5  # for differences in the working parameters
@@ -46,7 +47,7 @@ class Approximation(Estimates):
     def __init__(
         self, marginal: Marginal, point: Point, method: str, converged: bool, problems: Sequence[str] = ()
     ) -> None:
-        self.marginal, self.point, self.description = marginal, point, marginal.description
+        self._objective, self.top, self.description = marginal, point, marginal.description
         self.method, self.loglik, self.converged, self.problems = method, point.loglik, converged, tuple(problems)
         self.coordinates = self.description.coordinates
         layout = marginal.layout
@@ -56,12 +57,32 @@ class Approximation(Estimates):
             for part in (layout.outer, layout.flat)
         )
         self.theta = self.join(point.theta, point.u)
-        self.values, self.nodes = self.coordinates.values(self.theta), self.split(point.u)
+        self.values = self.coordinates.values(self.theta)
+
+    @property
+    def marginal(self) -> Marginal:
+        return self._objective
+
+    @property
+    def mode(self) -> Point:
+        """The maximum, with the nodes of `marginal`."""
+        return self.top
+
+    @cached_property
+    def point(self) -> Point:
+        """`mode`, with its sensitivity."""
+        if self.mode.sensitivity is None:
+            self.marginal.find_sensitivity(self.mode)
+        return self.mode
+
+    @cached_property
+    def nodes(self) -> dict[str, Floats]:
+        return self.split(self.mode.u)
 
     @property
     def options(self) -> dict[str, int]:
         """What `marginal_for` needs beside the method to make this objective again."""
-        return {"quadrature": self.marginal.quadrature}
+        return {"quadrature": self._objective.quadrature}
 
     def join(self, outer: Floats, u: Floats) -> Floats:
         """All the working parameters: REML keeps some of them at the head of u."""
@@ -75,13 +96,14 @@ class Approximation(Estimates):
     @cached_property
     def outer_spread(self) -> Spread:
         """For the parameters that the marginal is a function of."""
-        if self.point.hessian is None:
-            self.marginal.differentiate(self.point)
-        assert self.point.hessian is not None
-        blind = self.marginal.blind_directions(self.point.theta)
-        if not np.isfinite(self.point.hessian).all():
-            return Spread(np.zeros_like(self.point.hessian), np.eye(len(blind)))
-        covariance, undetermined = invert_information(information(self.point.hessian, blind))
+        if self.top.hessian is None:
+            self._objective.differentiate(self.top)
+        assert self.top.hessian is not None
+        blind = self._objective.blind_directions(self.top.theta)
+        if not np.isfinite(self.top.hessian).all():
+            return Spread(np.zeros_like(self.top.hessian), np.eye(len(blind)))
+        with blas_for(len(blind) ** 3):
+            covariance, undetermined = invert_information(information(self.top.hessian, blind))
         return Spread(covariance - blind @ blind.T, undetermined)
 
     @cached_property
@@ -175,9 +197,9 @@ class Approximation(Estimates):
         """The effects b = L(theta) u are linearised as a whole: the data pin down b, and not L or u apart."""
         variances, axes = np.linalg.eigh(self.outer_spread.covariance)
         outer = rng.standard_normal((count, len(axes))) * np.sqrt(variances.clip(0)) @ axes.T
-        assert self.point.sensitivity is not None
         if not effects and not len(self._flat):
             return Draws(self._finite(outer), {}, {})
+        assert self.point.sensitivity is not None
         inner = outer @ self.point.sensitivity.T
         inner += self.point.factor.correlate(rng.standard_normal((len(self.point.u), count))).T
         change = self.join(outer, inner)

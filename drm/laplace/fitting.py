@@ -11,6 +11,7 @@ from drm.laplace.approximation import Approximation
 from drm.laplace.marginal import Marginal, Penalty
 from drm.laplace.quadrature import Quadrature
 from drm.laplace.search import Search
+from drm.laplace.sufficient import reduce
 from drm.threads import serial_blas
 from drm.transfer import read_values, transfer
 
@@ -22,11 +23,18 @@ def integrated_dpars(description: Description) -> list[str]:
     return [dpar for dpar, r in description.regressions.items() if dpar in wanted and r.parameter.size]
 
 
+def _parameterised(
+    description: Description, method: str, penalty: Penalty | None
+) -> tuple[Description, Penalty | None]:
+    """A prior belongs to the parameters as they are; a likelihood may take better ones."""
+    return (description, penalty) if method == "map" else (description.for_likelihood(), None)
+
+
 def marginal_for(
     description: Description, method: str, penalty: Penalty | None = None, quadrature: int | None = None
 ) -> Marginal:
-    """The objective of a method. A prior belongs to the parameters as they are; a likelihood may take better ones."""
-    description, penalty = (description, penalty) if method == "map" else (description.for_likelihood(), None)
+    """The objective of a method."""
+    description, penalty = _parameterised(description, method, penalty)
     if quadrature in (None, 1) or description.is_gaussian:
         return Marginal(description, integrated_dpars(description) if method == "reml" else (), penalty)
     if method == "reml":
@@ -48,7 +56,8 @@ def fit_laplace(
     n_jobs: int = 1,
 ) -> list[Approximation]:
     """An approximation at each distinct maximum, best first."""
-    marginal = marginal_for(description, method, penalty, quadrature)
+    reduced = None if method == "reml" else reduce(*_parameterised(description, method, penalty))
+    marginal = reduced or marginal_for(description, method, penalty, quadrature)
     laplace = marginal_for(description, method, penalty) if marginal.quadrature > 1 else marginal
     search = Search(laplace, 0 if seed is None else seed)
     given = None if start is None else _given_start(start, description, laplace)

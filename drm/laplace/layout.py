@@ -14,7 +14,7 @@ from drm.effects.parameters import Coordinates
 from drm.laplace.bundles import Bundles, bundle
 from drm.laplace.multipliers import Multipliers
 from drm.laplace.rows import Rows
-from drm.sparse import Pattern
+from drm.sparse import analyse
 
 
 class Entry(NamedTuple):
@@ -73,7 +73,7 @@ class Layout:
         priors = [self._prior_cells(field) for field in description.fields]
         cells = [np.arange(self.flat.size) * (self.size + 1), *priors, *(part.rows.pairs for part in parts)]
         distinct, places = np.unique(np.concatenate([c.ravel() for c in cells]), return_inverse=True)
-        self.pattern = Pattern(self.size, *np.divmod(distinct, max(self.size, 1)))
+        self.pattern = analyse(self.size, *np.divmod(distinct, max(self.size, 1)))
         ends = np.cumsum([c.size for c in cells]).tolist()
         found = (places[end - c.size : end].reshape(c.shape) for c, end in zip(cells[1:], ends[1:]))
         # Where each field's Q lies in H: its source's entries by rank.

@@ -23,13 +23,17 @@ from drm.arrays import Array, Floats
 from drm.derivatives import Derivatives
 from drm.description import Description, Response
 from drm.effects.block import Block
+from drm.errors import DataError
 from drm.families import Family
 from drm.laplace import rows
 from drm.laplace.layout import Layout, Part
 from drm.laplace.multipliers import MultipliersAt
-from drm.sparse import Factor
+from drm.sparse import BorderedFactor, Factor
+from drm.threads import blas_for
 
 EXACT = 1e-16  # a squared distance from the mode, in posterior SDs, that rounding hides
+EXACT_BYTES = 3 * 2**30  # a Hessian whose work arrays would take more comes from differences of the gradient
+MAX_BYTES = 8 * 2**30  # for the Hessian itself, and the slopes of the effects in the parameters
 _SHORTER = 0.3 ** np.arange(25)
 
 
@@ -63,7 +67,7 @@ class Point:
     multipliers: MultipliersAt
     precision: Floats  # Q, on the pattern of H
     joint: Joint
-    factor: Factor
+    factor: Factor | BorderedFactor
     loglik: float
     value: float  # with the log prior, if any
     gradient: Floats | None = None
@@ -79,6 +83,7 @@ class Marginal:
     """f(theta) for one description. It holds work arrays, so each thread needs its own."""
 
     quadrature = 1  # points in each latent dimension
+    weight = 1.0  # how many times the data count
 
     def __init__(
         self, description: Description, integrated: Collection[str] = (), penalty: Penalty | None = None
@@ -86,6 +91,12 @@ class Marginal:
         self.description, self.integrated, self.penalty = description, integrated, penalty
         self.layout = layout = Layout(description, integrated)
         self.pattern, self.size = layout.pattern, layout.outer.size
+        if (needed := 8 * self.size * (4 * self.size + layout.size)) > MAX_BYTES:
+            raise DataError(
+                f"The {self.size:,} parameters and {layout.size:,} random effects would need {needed / 2**30:.0f} GB, "
+                f"over the limit of {MAX_BYTES / 2**30:.0f} GB. A large factor belongs in a random effect; and in "
+                "place of an effect for every cell, latent(unique = FALSE) can go with a family such as nbinom2."
+            )
         self._parts = layout.parts
         self.densities = [row_density(part, description.weights) for part in layout.parts]
         self.quadratic = description.is_gaussian and all(
@@ -133,10 +144,14 @@ class Marginal:
         """Roughly how many gradients an exact Hessian costs."""
         pattern, p, gradient = self.pattern, self.size, self.gradient_cost
         entries = sum(part.rows.z.size for part in self.layout.parts)
-        products = p * (2 * pattern.dense**3 + 2 * p * (pattern.storage + pattern.size)) / 30
-        memory = 3 * p * (pattern.storage + len(pattern.rows) + 3 * pattern.size)
-        sweeps = p * (pattern.cost - pattern.dense**3 / 30) / 2
-        return 1 + (10 * entries + products + memory + sweeps + p**3 / 10) / gradient
+        products = p * p * (pattern.storage + 2 * pattern.size) / 25
+        changes = p * (pattern.change_cost + 3 * len(pattern.rows) + 9 * pattern.size)
+        return p if self._is_huge else 1 + (25 * entries + products + changes + p**3 / 10) / gradient
+
+    @property
+    def _is_huge(self) -> bool:
+        pattern = self.pattern
+        return 8 * self.size * (2 * pattern.storage + 2 * len(pattern.rows) + 4 * pattern.size) > EXACT_BYTES
 
     def blind_directions(self, theta: Floats) -> Floats:
         """The rotations of latent factors, which leave f as it is."""
@@ -178,13 +193,13 @@ class Marginal:
         if mode is None:
             return None
         joint, factor = mode
-        loglik = float(joint.value + constant - factor.logdet / 2)
+        loglik = self.weight * float(joint.value + constant - factor.logdet / 2)
         value = loglik + self.penalty.value(theta) if self.penalty else loglik
         return Point(theta, multipliers, precision, joint, factor, loglik, value) if np.isfinite(value) else None
 
     def _mode(
         self, multipliers: MultipliersAt, precision: Floats, u: Floats, accuracy: float
-    ) -> tuple[Joint, Factor] | None:
+    ) -> tuple[Joint, Factor | BorderedFactor] | None:
         """Newton's method. Steps are damped where H is indefinite, but the H that is returned never is."""
         joint, decrement = self.joint(multipliers, precision, u), np.inf
         for _ in range(200):
@@ -213,19 +228,61 @@ class Marginal:
             joint, decrement = trial, decrement if proper and length == 1 else np.inf
         return None
 
-    def _damped(self, curvature: Floats) -> Factor | None:
+    def _damped(self, curvature: Floats) -> Factor | BorderedFactor | None:
         diagonal = np.where(self.pattern.rows == self.pattern.columns, np.abs(curvature) + 1, 0)
         factors = (self.pattern.factor(curvature + 2 * damping * diagonal) for damping in 4.0 ** np.arange(-3, 12))
         return next(filter(None, factors), None)
 
     def differentiate(self, point: Point, hessian: bool = True) -> None:
-        self.differentiate_lagrangian(point, point.factor.inverse(), point.joint.score.copy(), hessian)
+        exact = hessian and not self._is_huge
+        self.differentiate_lagrangian(point, point.factor.inverse(), point.joint.score.copy(), exact)
+        if hessian and not exact:
+            self._difference(point)
+
+    def _difference(self, point: Point, step: float = 1e-6) -> None:
+        hessian, point.sensitivity = np.full((self.size, self.size), np.nan), np.zeros((len(point.u), self.size))
+        for j in range(self.size):
+            if moved := self.at(point.theta + step * (np.arange(self.size) == j), point.u, accuracy=EXACT * step):
+                self.differentiate(moved, hessian=False)
+                assert moved.gradient is not None
+                hessian[j], point.sensitivity[:, j] = (
+                    (moved.gradient - point.gradient) / step,
+                    (moved.u - point.u) / step,
+                )
+        point.hessian = (hessian + hessian.T) / 2
+
+    def find_sensitivity(self, point: Point) -> None:
+        """Fill in U alone."""
+        if self._is_huge:
+            self.differentiate(point)
+        else:
+            point.sensitivity = point.factor.solve(
+                self._sums(point, 0 * point.precision, 0 * point.u, self.size)[0].pull
+            )
 
     @np.errstate(all="ignore")
     def differentiate_lagrangian(self, point: Point, inverse: Floats, score: Floats, hessian: bool) -> None:
         """Fill in the derivatives, with `inverse` as S. `score` is the slope in u of all but log|H|."""
-        layout, pattern, u, multipliers = self.layout, self.pattern, point.u, point.multipliers
-        lam, p = multipliers.values, self.size if hessian else 0
+        sums, gradient, bends = self._sums(point, inverse, score, self.size if hessian else 0)
+        prior_slope, prior_curvature = self.penalty.slopes(point.theta) if self.penalty else (0.0, 0.0)
+        point.gradient = self.weight * gradient + prior_slope
+        if not hessian:
+            return
+        shift = point.sensitivity = point.factor.solve(sums.pull)
+        for part, bend in zip(self.layout.parts, bends):
+            rows.follow_mode(part.rows.nodes, part.rows.pairs, bend, shift, sums.change)
+        through_mode = sums.mixed + self.pattern.multiply(sums.inner - point.precision, shift) / 2
+        with blas_for(2 * shift.size * self.size):
+            half = sums.outer + shift.T @ through_mode
+        active = np.flatnonzero(sums.change.any(axis=0))
+        half[active[:, None], active] += point.factor.curvature(sums.change.take(active, axis=1)) / 4
+        whole = half + half.T
+        point.multipliers.add_curvature(sums.multipliers, whole)
+        point.hessian = self.weight * whole + prior_curvature
+
+    def _sums(self, point: Point, inverse: Floats, score: Floats, p: int) -> tuple[rows.Sums, Floats, list[Floats]]:
+        """The sums over rows for a Hessian of size p, the gradient, and how each part's H bends with u."""
+        layout, u, multipliers, lam = self.layout, point.u, point.multipliers, point.multipliers.values
         tables = self.tables(multipliers, u, 4) if layout.size else point.joint.tables
         for part, table in zip(layout.parts, () if self.quadratic else tables):
             rows.tilt(part.rows, lam, table, inverse, score)
@@ -241,19 +298,7 @@ class Marginal:
             rows.differentiate(part.rows, lam, touched, multipliers.jacobian, table, u, v, inverse, sums, bend)
         gradient = multipliers.gradient(sums.multipliers)
         self._differentiate_sources(point.theta, u, v, inverse, gradient, sums)
-        prior_slope, prior_curvature = self.penalty.slopes(point.theta) if self.penalty else (0.0, 0.0)
-        point.gradient = gradient + prior_slope
-        if not hessian:
-            return
-
-        shift = point.sensitivity = point.factor.solve(sums.pull)
-        for part, bend in zip(layout.parts, bends):
-            rows.follow_mode(part.rows.nodes, part.rows.pairs, bend, shift, sums.change)
-        half = sums.outer + shift.T @ (sums.mixed + pattern.multiply(sums.inner - point.precision, shift) / 2)
-        active = np.flatnonzero(sums.change.any(axis=0))
-        half[active[:, None], active] += point.factor.curvature(sums.change.take(active, axis=1)) / 4
-        point.hessian = half + half.T + prior_curvature
-        multipliers.add_curvature(sums.multipliers, point.hessian)
+        return sums, gradient, bends
 
     def _differentiate_sources(
         self, theta: Floats, u: Floats, v: Floats, inverse: Floats, gradient: Floats, sums: rows.Sums

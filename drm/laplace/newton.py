@@ -1,6 +1,7 @@
 """Newton's method for the marginal, in a trust region, with a test of convergence that has no scale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,10 +10,12 @@ from scipy.linalg import lapack
 
 from drm.arrays import Floats, Ints
 from drm.laplace.marginal import EXACT, Point
+from drm.threads import blas_for
 
 # The Newton decrement g' B^-1 g is twice the gain that is left, and the squared distance in standard errors.
 TOLERANCE = 1e-8
 ROUNDING = 1e-4  # a decrement below this may be all that rounding lets a search reach
+NEAR = 1e-6  # from here one step reaches the top, and a costly Hessian is as good as that of the top
 FLAT = 1e-7  # working parameters have sizes near 1, so a curvature below this changes nothing
 MAX_STEPS = 300
 
@@ -59,7 +62,8 @@ class Metric:
             self.conditioning = float((self._root.diagonal() ** 2 / matrix.diagonal()).min())
         else:
             self.conditioning, self.damping = 0.0, FLAT**2
-            values, vectors = linalg.eigh(matrix, subset_by_value=(-np.inf, 0), check_finite=False)
+            with blas_for(len(matrix) ** 3):
+                values, vectors = linalg.eigh(matrix, subset_by_value=(-np.inf, 0), check_finite=False)
             self.matrix = matrix - 2 * (vectors * values) @ vectors.T
             if values.min(initial=0) < -10 * FLAT:
                 self.way_out = vectors[:, 0] * np.copysign(1, vectors[:, 0] @ gradient)
@@ -72,7 +76,8 @@ class Metric:
     def _factor(self) -> bool:
         damped = self.matrix.copy().T
         damped.flat[:: len(damped) + 1] += self.damping
-        self._root, failed = lapack.dpotrf(damped, lower=True, clean=False, overwrite_a=True)
+        with blas_for(len(damped) ** 3 / 3):
+            self._root, failed = lapack.dpotrf(damped, lower=True, clean=False, overwrite_a=True)
         return not failed
 
     def solve(self, gradient: Floats) -> Floats:
@@ -105,9 +110,13 @@ def maximise(
     """
     radius, age, polish, cost, rough = 1.0, np.inf, 3, 0.0, tolerance > ROUNDING
     metric, step, anchor, before = None, point.theta, point, point.theta
+    costly, gains = objective.hessian_cost > 3, [1.0, 1.0]
     for _ in range(MAX_STEPS):
-        # A costly Hessian is updated from gradients until they have cost as much as a new one.
-        exact = metric is None or age + 2 >= objective.hessian_cost
+        # A costly Hessian is updated from gradients until they have cost as much as a new one and have slowed, or
+        # until their pace says that this point is the last.
+        pace = gains[-1] / (gains[-2] + 1e-300)
+        is_stale = age + 2 >= objective.hessian_cost and not (costly and pace < 1 / 3)
+        exact = metric is None or is_stale or (not rough and gains[-1] * max(pace, 0.01) < NEAR / 3)
         objective.differentiate(point, hessian=exact)
         cost += objective.hessian_cost if exact else 1
         assert point.gradient is not None
@@ -130,15 +139,15 @@ def maximise(
             age += 1
         step, before = metric.solve(gradient), gradient
         step *= radius / max(radius, np.abs(step).max())
-        gain = float(gradient @ step)
+        gains.append(gain := float(gradient @ step))
 
+        if not exact and not rough and gain < tolerance:
+            age = np.inf
+            continue
         if gain < tolerance:
-            if not exact and not rough:
-                age = np.inf
-                continue
             if exact and metric.way_out is not None:
                 step, gain = radius * metric.way_out, 0.0
-            elif metric.conditioning > 1e-3 or not polish or tolerance > TOLERANCE:
+            elif metric.conditioning > min(1e-3, 100 * np.sqrt(abs(gain))) or not polish or tolerance > TOLERANCE:
                 return Climb(point, True, cost)
             else:
                 polish -= 1  # a ridge that is flat shows it only very near its top
@@ -153,6 +162,8 @@ def maximise(
             else:
                 return Climb(point, gain < max(ROUNDING, tolerance), cost)
             continue
+        if exact and costly and 0 < gain < NEAR and metric.conditioning > 100 * np.sqrt(gain) and not metric.damping:
+            return Climb(replace(found, hessian=point.hessian, sensitivity=point.sensitivity), True, cost)
         taken = found.theta - point.theta
         longest = np.abs(taken).max()
         radius = max(longest, radius / 4) if longest < 0.9 * np.abs(step).max() else max(radius, 2 * longest)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from drm.laplace.approximation import Approximation
 from drm.laplace.marginal import Marginal, Point
 from drm.laplace.newton import maximise
 from drm.laplace.starts import Starts
+from drm.laplace.sufficient import FromReduced, Reduced
 from drm.threads import serial_blas
 
 SAME = 2e-3  # maxima whose values are this near are one
@@ -135,9 +136,10 @@ class Search:
         return len(self.ends) >= (24 if at_limit else 10)
 
     def approximations(self, method: str) -> list[Approximation]:
-        fits = []
+        fits: list[Approximation] = []
+        kind: Any = FromReduced if isinstance(self.marginal, Reduced) else Approximation
         for summit in [summit for summit in self.summits if summit.is_proper] or self.summits[:1]:
-            fits.append(Approximation(self.marginal, summit.point, method, summit.is_proper))
+            fits.append(kind(self.marginal, summit.point, method, summit.is_proper))
         best, runaways = fits[0], self.summits[0].runaways
         best.problems = (diagnosis.runaway_problem(runaways),) if runaways else tuple(diagnosis.problems(best))
         return fits

@@ -8,12 +8,13 @@ from scipy import linalg
 
 from drm.arrays import Floats
 from drm.effects.block import Block
-from drm.effects.covariances import Correlated
+from drm.effects.covariances import START, Correlated
 from drm.laplace.marginal import Marginal
 from drm.transfer import set_covariance
 
 REACH = 2.0  # the SD, in units of its predictor, of the normal that keeps a row's own best shift finite
 ROUNDS = 4  # of Newton's method for that shift
+COSTLY = 3e6  # nanoseconds for a step, past which a closer start repays its cost
 ANALYSED = 3  # a covariance of this many members is worth starting from the residuals
 
 
@@ -23,7 +24,9 @@ class Starts:
     def __init__(self, marginal: Marginal) -> None:
         self.outer, blocks = marginal.layout.outer, marginal.description.blocks
         analysed = [block for block in blocks if block.low_rank or len(block.incidences) == 1 and _is_wide(block)]
-        residuals = working_residuals(marginal) if analysed else {}
+        costly = marginal.gradient_cost > COSTLY
+        residuals = working_residuals(marginal) if analysed or costly else {}
+        self.moments = [(b, _by_moments(b, residuals)) for b in blocks if costly and b not in analysed and _is_plain(b)]
         self.analyses = [Analysis(block, residuals) for block in analysed]
         self.latent = [analysis for analysis in self.analyses if analysis.block.low_rank]
 
@@ -49,6 +52,8 @@ class Starts:
 
     def _values(self, rng: np.random.Generator | None, number: int) -> dict[str, Floats]:
         values = self.outer.values(np.zeros(self.outer.size))
+        for block, covariance in self.moments:
+            set_covariance(block, 0, covariance, values)
         for analysis in self.analyses:
             rivals = sum(other.block.group == analysis.block.group for other in self.analyses)
             analysis.write(values, 1 / rivals, rng, number)
@@ -58,10 +63,30 @@ class Starts:
 _SPREADS = {"b": 0.5, "cutpoints": 0.2, "rho": 0.5}
 
 
+def _is_plain(block: Block) -> bool:
+    return all(isinstance(c, Correlated) for c in block.covariances) and not block.regressions
+
+
+def _by_moments(block: Block, residuals: Mapping[str, Floats]) -> Floats:
+    """Each member's variance from a one-way analysis of the residuals, where its levels have rows to spare."""
+    scale, levels = block.setting.scale, len(block.levels)
+    sds = START * scale
+    for incidence in block.working_incidences:
+        residual = residuals[incidence.dpar] - residuals[incidence.dpar].mean()
+        if incidence.dpar.startswith("mu") and len(residual) > 3 * levels:
+            for member, x in zip(incidence.members, incidence.design.dense().T):
+                moment, weight = (np.bincount(incidence.level, x * other, levels) for other in (residual, x))
+                between, met = (moment[weight > 0] ** 2 / weight[weight > 0]).sum(), np.count_nonzero(weight)
+                within = (residual[x != 0] @ residual[x != 0] - between) / max(np.count_nonzero(x) - met, 1)
+                sd = np.sqrt(max(between - met * within, 0) / (weight.sum() + 1e-300)) / block.source_sd
+                sds[member] = max(sd, 0.05 * scale[member])
+    root = np.diag(sds) if block.basis is None else block.basis * sds
+    return root @ root.T
+
+
 def _is_wide(block: Block) -> bool:
     """Whether each row meets one of many members, as with a member for each trait."""
-    plain = all(isinstance(c, Correlated) and not c.sd_models and not c.pair_models for c in block.covariances)
-    return plain and len(block.members) >= ANALYSED and block.incidences[0].design.index.shape[1] == 1
+    return _is_plain(block) and len(block.members) >= ANALYSED and block.incidences[0].design.index.shape[1] == 1
 
 
 @np.errstate(all="ignore")

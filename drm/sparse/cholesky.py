@@ -40,8 +40,11 @@ class Pattern:
         costs = np.concatenate([[0], np.cumsum(counts**2.0)]) + dense**3 / 30 + 3e4 * (dense > 0)
         split = int(costs.argmin())
         self.split, self.dense, self.cost = split, size - split, float(costs[split])
+        self.full = int(np.argmin(np.append(counts[::-1] == dense[-2::-1], False)))  # last columns without a zero
         self.sparse_entries = int(counts[:split].sum())
         self.storage = self.sparse_entries + self.dense**2
+        # Rough nanoseconds for `Factor.curvature` to carry one change through the factor.
+        self.change_cost = (self.cost - self.dense**3 / 30) / 2 + self.dense**3 / 12 + 3 * self.storage
         if 8 * self.storage > MAX_FACTOR_BYTES:
             raise DataError(
                 f"Factoring the {size:,} random effects would need {8 * self.storage / 2**30:.0f} GB, over the limit "
@@ -110,6 +113,15 @@ class Factor:
         elimination.backward(*pattern.layout, self.x, columns)
         return work[pattern.rank]
 
+    def whiten(self, b: Floats) -> Floats:
+        """A matrix W with W' W = b' H^-1 b."""
+        pattern, work = self.pattern, b[self.pattern.order]
+        elimination.forward(*pattern.layout, self.x, work)
+        work[: pattern.split] *= np.sqrt(self.x[pattern.layout[0][: pattern.split], None])
+        if pattern.dense:
+            work[pattern.split :] = blas.dtrsm(1.0, pattern.tail(self.x), work[pattern.split :], lower=True)
+        return work
+
     def inverse(self) -> Floats:
         """S = H^-1 at the entries of the pattern."""
         return self._selected_inverse[self.pattern.place]
@@ -120,11 +132,12 @@ class Factor:
         dx, dual = np.zeros((pattern.storage, count)), np.zeros((pattern.sparse_entries, count))
         dx[pattern.place] = changes
         elimination.differentiate(*pattern.layout, self.x, self._selected_inverse, dx, dual)
-        traces = dx[: pattern.sparse_entries].T @ dual
+        traces = symmetric_product(dx[: pattern.sparse_entries], dual)
         if size := pattern.dense:
             whitened = np.ascontiguousarray(dx[pattern.sparse_entries :].T)
             for change in whitened:  # the lower triangle of R^-1 dH R^-T, where the dense block is R R'
-                lapack.dsygst(change.reshape(size, size).T, pattern.tail(self.x), lower=True, overwrite_a=True)
+                with blas_for(size**3):
+                    lapack.dsygst(change.reshape(size, size).T, pattern.tail(self.x), lower=True, overwrite_a=True)
             whitened[:, :: size + 1] /= np.sqrt(2)
             traces += 2 * (whitened @ whitened.T)
         return traces
@@ -138,6 +151,18 @@ class Factor:
                 lapack.dpotri(pattern.tail(s), lower=True, overwrite_c=True)
         elimination.invert(*pattern.layout, self.x, s)
         return s
+
+
+def symmetric_product(a: Floats, b: Floats, band: int = 256) -> Floats:
+    """a' b, where that is known to be symmetric, for little over half of the work."""
+    if a.shape[1] <= band:
+        return a.T @ b
+    product = np.empty((a.shape[1], a.shape[1]))
+    with blas_for(a.size * a.shape[1]):
+        for start in range(0, len(product), band):
+            strip = product[start : start + band, start:] = a[:, start : start + band].T @ b[:, start:]
+            product[start + band :, start : start + band] = strip[:, band:].T
+    return product
 
 
 def _columns(b: Floats) -> Floats:
@@ -155,4 +180,5 @@ def _fill_reducing_order(size: int, rows: Ints, columns: Ints) -> Ints:
         i, j = number[columns[kept]], number[rows[kept]]
         dominant = sparse.csc_matrix((np.where(i == j, 2.0 * size, 1.0), (i, j)), shape=(len(rest), len(rest)))
         rest = rest[qdldl.Solver(dominant, upper=True).factors()[2]]
-    return np.concatenate([rest, np.flatnonzero(crowded)])
+    last = np.flatnonzero(crowded)
+    return np.concatenate([rest, last[np.argsort(degree[last], kind="stable")]])
