@@ -20,18 +20,22 @@ from scipy import sparse
 from drm.arrays import Array, Floats, Ints
 from drm.bayes import sweeps
 from drm.bayes.features import Features
+from drm.derivatives import Derivatives
 from drm.effects.factor import FUNCTIONS
 from drm.effects.parameters import namespace
 from drm.lanes import LANES
 from drm.laplace.marginal import Marginal, Point
 
-CROSSING = 300  # operations for each row, past which the factor of H ignores how different fields overlap
+CROSSING = 100  # operations for each row, past which the factor of H ignores how different fields overlap
 
 
 class Centred:
     """The joint log density of the responses and z. It holds work arrays, so each thread takes a `copy`."""
 
     note = "The effects were centred level by level, as far as the data warrant."
+    work: sweeps.Work
+    densities: list[Derivatives]
+    chunks: Floats  # of all the densities, end to end
 
     def __init__(self, marginal: Marginal, point: Point) -> None:
         layout, features = marginal.layout, Features(marginal.layout)
@@ -149,7 +153,7 @@ def _stand_in(marginal: Marginal, features: Features, point: Point) -> tuple[Flo
     information = sparse.bsr_array((_semidefinite(-second, features), np.arange(rows), np.arange(rows + 1)))
     random = features.matrix @ sparse.diags_array(1.0 * (features.node >= 0))
     gram = sparse.coo_array(random.T @ (information.tocsr() @ features.matrix))
-    if marginal.pattern.cost > CROSSING * max(rows, 1000) / 10:
+    if marginal.pattern.cost > CROSSING * max(rows, 1000):
         field = np.full(marginal.layout.size + 1, -1)
         for at, nodes in enumerate(marginal.layout.nodes.values()):
             field[nodes] = at

@@ -19,7 +19,7 @@ MOST_PAIRS = 200  # of the covariances that latent factors imply, evenly spread
 
 def watched(description: Description, values: Values) -> dict[str, Floats]:
     """The draws of each parameter. Loadings have no fixed rotation, so they are judged by the covariance they imply."""
-    found = {}
+    found: dict[str, Floats] = {}
     for variable in variables(description):
         draws = variable.of(values)
         found.update(zip(variable.labels, draws.reshape(len(draws), -1).T))
@@ -31,14 +31,19 @@ def watched(description: Description, values: Values) -> dict[str, Floats]:
 
 
 def convergence(draws: Mapping[str, Floats], tree: np.ndarray) -> pd.DataFrame:
-    """R-hat and effective sizes. `tree`, chains by draws, is the tree of each: trees may differ, but chains may not."""
+    """R-hat and effective sizes, from ranks within each tree: trees may differ, but chains may not.
+
+    `tree` is shaped chains by draws.
+    """
     from arviz_stats.base import array_stats
+    from scipy.stats import rankdata
 
     varying = {name: each for name, each in draws.items() if np.ptp(each)} or draws  # fixed loadings make constants
     table = np.array(list(varying.values())).reshape(len(varying), *tree.shape)
     if tree.any():
-        parts = (table[:, :, tree[0] == each] for each in range(tree.max() + 1))
-        table = np.concatenate([part - part.mean(axis=(1, 2), keepdims=True) for part in parts], axis=2)
+        parts = [table[:, :, tree[0] == each] for each in range(tree.max() + 1)]
+        ranks = (rankdata(part.reshape(len(part), -1), axis=1).reshape(part.shape) for part in parts)
+        table = np.concatenate(list(ranks), axis=2)
     halves = table if len(tree) > 1 else table[:, :, : tree.size // 2 * 2].reshape(len(table), 2, -1)
     with np.errstate(all="ignore"):
         columns = {

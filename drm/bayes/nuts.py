@@ -36,9 +36,12 @@ def _evaluate(number: Array, inputs: Floats) -> Floats:
 class _Traced:
     """A traced function that equals any other with the same operations and shapes, whatever its constants are."""
 
-    def __init__(self, function: Callable[..., Any], *example: Array) -> None:
-        closed = jax.make_jaxpr(function)(*example)
-        self.jaxpr, self.constants, self.text = closed.jaxpr, closed.consts, str(closed.jaxpr)
+    def __init__(self, function: Callable[..., Any], example: Floats) -> None:
+        closed = jax.make_jaxpr(function)(example)
+        self.jaxpr, self.constants, self.size = closed.jaxpr, closed.consts, len(example)
+        # Unlike a printed jaxpr, this text holds every number that stays in the code.
+        evaluate = jax.jit(partial(jax.core.eval_jaxpr, self.jaxpr), keep_unused=True)
+        self.text = evaluate.lower(self.constants, example).as_text()
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -84,7 +87,7 @@ def _transition(
 
 @lru_cache(maxsize=16)
 def _compiled(traced: _Traced) -> Callable[..., Array]:
-    options = QUICK if traced.jaxpr.invars[0].aval.size < 300 else None
+    options = QUICK if traced.size < 300 else None
     return jax.jit(partial(_transition, traced.jaxpr), compiler_options=options)
 
 

@@ -16,7 +16,7 @@ OWN = " on its own tree"  # ends the name under which a field's nodes are kept a
 def pooled(parts: Sequence[np.ndarray]) -> np.ndarray:
     """From (chains, draws, ...) for each tree to one first axis."""
     stacked = parts[0][:, :, None] if len(parts) == 1 else np.stack(parts, axis=2)
-    return stacked.reshape(np.prod(stacked.shape[:3]), *stacked.shape[3:])
+    return stacked.reshape(int(np.prod(stacked.shape[:3])), *stacked.shape[3:])
 
 
 def carried(values: Values, source: Description, target: Description) -> dict[str, Floats]:

@@ -39,7 +39,7 @@ class Run(NamedTuple):
         likelihood, size = self.target.likelihood.copy(), len(self.target.moving)
         layout = likelihood.marginal.layout
         u = np.empty((*self.points.shape[:2], layout.size))
-        for at, theta in zip(np.ndindex(u.shape[:2]), np.vstack(self.thetas()) if layout.size else ()):
+        for at, theta in zip(np.ndindex(u.shape[:2]), np.concatenate(self.thetas()) if layout.size else ()):
             u[at] = likelihood.nodes(theta, self.points[at][size:], self.rng)
         return {name: u[..., numbers] for name, numbers in layout.nodes.items()}
 
@@ -75,7 +75,7 @@ class Posterior(Estimates):
         values = {name: pooled([own[name] for own in each]) for name in description.coordinates.parameters}
         turns = alignment(description, values, runs[0].target.mode.values)
         shape = len(runs[0].points), -1
-        statistics = {
+        statistics: dict[str, np.ndarray] = {
             name: pooled([run.statistics[name] for run in runs]).reshape(shape).astype(WHOLE.get(name, float))
             for name in runs[0].statistics
         }

@@ -68,7 +68,7 @@ def alignment(description: Description, values: Values, reference: Values) -> Tu
             continue
         fixed = np.zeros((1, low_rank.rank)) if low_rank.pattern is None else np.nan_to_num(low_rank.pattern)
         free, sets = low_rank.free(len(block.members)), dict[bytes, list[int]]()
-        for column in np.flatnonzero(~fixed.any(axis=0)):
+        for column in np.flatnonzero(~fixed.any(axis=0)).tolist():
             sets.setdefault(free[:, column].tobytes(), []).append(column)
         draws, centre = _standardised(block, values), _standardised(block, reference)
         turn = np.tile(np.eye(low_rank.rank), (len(draws), 1, 1))

@@ -45,6 +45,8 @@ def fit_nuts(
     progress: bool | None = None,
 ) -> Posterior:
     """Sample the model for each tree, with an equal share of the draws. By default a terminal shows progress."""
+    if not descriptions[0].coordinates.size:
+        raise DataError("The model has no parameters to sample. Give one of its formulas a term to estimate.")
     settings = Settings(-(-draws // len(descriptions)), tune, chains, target_accept)
     entropy = int(np.random.default_rng().integers(2**62)) if seed is None else seed
     streams = np.random.default_rng(entropy).spawn(len(descriptions))
@@ -100,7 +102,7 @@ class Sampler:
             self.step = float(np.exp(np.mean([np.log(chain.tuned_step) for chain in self.chains])))
             old, kept = self.metric, slice(count // 5, None)
             if end < ends[-1] and count >= 10:
-                self.metric = old.refitted(np.vstack(positions[:, kept]), np.vstack(gradients[:, kept]))
+                self.metric = old.refitted(np.concatenate(positions[:, kept]), np.concatenate(gradients[:, kept]))
             for chain in self.chains:
                 chain.place(self.metric, self.metric.position(old(chain.position)), self.step)
 

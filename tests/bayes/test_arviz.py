@@ -99,7 +99,7 @@ def test_each_tip_is_conditional_on_the_other_tips(residual):
 
 @pytest.mark.parametrize("count", [4, pytest.param(40, marks=pytest.mark.study)])
 def test_loo_on_a_tree_equals_exact_refits(count):
-    """Each refit gives one tip the weight 0, and predicts it from the draws of its effect. The hardest tips go first."""
+    """Each refit gives one tip the weight 0, and predicts it from its effect's draws. The hardest tips go first."""
     data, tree, _ = tips(40, seed=2)
     priors = {"b_mu": dist.Normal(0, 3), "sigma": dist.LogNormal(-1, 0.4), "sd": dist.LogNormal(0, 0.5)}
     arguments = {"env": {"tree": tree}, "priors": priors, "method": "nuts", "seed": 1, "tune": 100, "chains": 1}

@@ -56,6 +56,11 @@ def test_centring_is_a_change_of_variables_with_an_exact_gradient(make):
     assert evaluate(inputs)[1:] @ direction == pytest.approx(change, rel=1e-5)
 
 
+def test_centring_that_ignores_how_fields_overlap_is_still_exact(monkeypatch):
+    monkeypatch.setattr("drm.bayes.centring.CROSSING", 0)
+    test_centring_is_a_change_of_variables_with_an_exact_gradient(CENTRED[-2])
+
+
 def test_centring_makes_gaussian_effects_standard_normal_at_any_sd():
     marginal = Marginal(model("y ~ x + (1 | h) + phylo(1 + x | g, tree = tree)", "sigma = 1").description)
     centred, rng = Centred(marginal, marginal.at(np.zeros(marginal.size))).copy(), np.random.default_rng(0)
@@ -212,6 +217,13 @@ def test_problems_name_the_parameter_and_the_next_step():
     diverged, r_hat, ess = diagnostics.problems(diagnostics.convergence(draws, zeros), statistics, draws)
     assert "mostly where sd_g[x] is low" in diverged and "target_accept=0.95" in diverged
     assert "disagree about b_mu[x]" in r_hat and "b_mu[x] are worth only" in ess
+
+
+def test_trees_that_disagree_are_not_chains_that_disagree():
+    tree = np.tile([0, 1], (4, 500))
+    draws = np.random.default_rng(0).normal(5 * tree, 1 + 9 * tree)
+    assert diagnostics.convergence({"a": draws.ravel()}, tree).r_hat["a"] < 1.01
+    assert diagnostics.convergence({"a": (draws + [[0], [0], [0], [3]]).ravel()}, tree).r_hat["a"] > 1.05
 
 
 def test_a_list_of_trees_pools_their_posteriors():
