@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from drm.sparse import Pattern
+from drm.sparse import Bordered, Pattern, analyse
 
 
 def random_matrix(size, density, rng):
@@ -12,12 +12,17 @@ def random_matrix(size, density, rng):
     return half + half.T + np.diag(np.abs(half + half.T).sum(1) + 1)
 
 
-@pytest.mark.parametrize(("size", "density"), [(1, 0), (30, 0), (40, 0.05), (300, 0.02), (250, 1)])
-def test_factor_agrees_with_dense_algebra(size, density):
+@pytest.mark.parametrize(
+    ("size", "density", "border"),
+    [(1, 0, 0), (30, 0, 0), (40, 0.05, 0), (300, 0.02, 0), (250, 1, 0), (900, 0.008, 0), (500, 0.001, 40)],
+)
+def test_factor_agrees_with_dense_algebra(size, density, border):
     rng = np.random.default_rng(size)
-    matrix = random_matrix(size, density, rng)
+    crossed = rng.permutation(size) < border
+    matrix = random_matrix(size, np.where(crossed[:, None] | crossed, 0.9, density), rng)
     rows, columns = np.nonzero(np.tril(matrix))
-    pattern = Pattern(size, rows, columns)
+    pattern = analyse(size, rows, columns)
+    assert isinstance(pattern, Bordered) or not border
     factor, inverse, b = pattern.factor(matrix[rows, columns]), np.linalg.inv(matrix), rng.normal(size=(size, 3))
 
     assert_allclose(factor.logdet, np.linalg.slogdet(matrix)[1], atol=1e-10)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from drm.arrays import Floats, Ints
-from drm.sparse.cholesky import Factor, Pattern
+from drm.sparse.cholesky import DENSE_RATE, Factor, Pattern
 from drm.threads import blas_for
 
 
@@ -19,11 +19,11 @@ def analyse(size: int, rows: Ints, columns: Ints) -> "Pattern | Bordered":
     """The quicker of the two ways to factor matrices with this lower triangle."""
     pattern = Pattern(size, rows, columns)
     head, border = size - pattern.full, pattern.full
-    return Bordered(pattern) if head and _dense_cost(head, border) < pattern.cost / 2 else pattern
+    return Bordered(pattern) if head and _dense_cost(head, border) < pattern.cost else pattern
 
 
 def _dense_cost(head: int, border: int) -> float:
-    return 5e4 + head * border * (8 + border / 10) + border**3 / 30
+    return 5e4 + head * border * (8 + border / 20) + border**3 / DENSE_RATE
 
 
 class Bordered:

@@ -14,6 +14,7 @@ from drm.sparse import elimination
 from drm.threads import blas_for
 
 MAX_FACTOR_BYTES = 8 * 2**30
+DENSE_RATE = 60  # LAPACK factors a matrix of size n in about n^3 / DENSE_RATE nanoseconds
 
 
 class Pattern:
@@ -25,26 +26,27 @@ class Pattern:
     def __init__(self, size: int, rows: Ints, columns: Ints) -> None:
         self.size, self.rows, self.columns = size, np.asarray(rows, np.int64), np.asarray(columns, np.int64)
         self.order = _fill_reducing_order(size, self.rows, self.columns)
-        self.rank = np.empty(size, np.int64)
-        self.rank[self.order] = np.arange(size)
-        first, second = self.rank[self.rows], self.rank[self.columns]
-        i, j = np.maximum(first, second), np.minimum(first, second)
-        by_row = np.argsort(i)
-        i, j = i[by_row], j[by_row]
-        graph = np.searchsorted(i, np.arange(size + 1)), j, np.empty(size, np.int64), np.empty(size, np.int64)
-
-        counts = np.zeros(size, np.int64)
-        elimination.walk_fill(*graph, counts, np.empty(0, np.int64), 0)
-        # Rough nanoseconds for each choice of split: scalar loops, then LAPACK with the cost of calling it.
-        dense = np.arange(size, -1, -1.0)
-        costs = np.concatenate([[0], np.cumsum(counts**2.0)]) + dense**3 / 30 + 3e4 * (dense > 0)
+        by_row, i, j, graph, counts = self._walk()
+        costs = _split_costs(counts)
+        if costs.min() > 1e6:
+            # Any order that keeps children before parents has the same fill, so long columns can join the dense block.
+            longest = counts.copy()
+            elimination.raise_to_ancestors(graph[2], longest)
+            later = np.argsort(longest, kind="stable")
+            late = np.zeros(size, bool)
+            late[later[_split_costs(counts[later]).argmin() :]] = True
+            self.order = np.concatenate([self.order[~late], self.order[late]])
+            by_row, i, j, graph, counts = self._walk()
+            costs = _split_costs(counts)
         split = int(costs.argmin())
         self.split, self.dense, self.cost = split, size - split, float(costs[split])
-        self.full = int(np.argmin(np.append(counts[::-1] == dense[-2::-1], False)))  # last columns without a zero
+        self.full = int(
+            np.argmin(np.append(counts[::-1] == np.arange(1, size + 1), False))
+        )  # last columns without a zero
         self.sparse_entries = int(counts[:split].sum())
         self.storage = self.sparse_entries + self.dense**2
         # Rough nanoseconds for `Factor.curvature` to carry one change through the factor.
-        self.change_cost = (self.cost - self.dense**3 / 30) / 2 + self.dense**3 / 12 + 3 * self.storage
+        self.change_cost = (self.cost - self.dense**3 / DENSE_RATE) / 2 + self.dense**3 / 20 + 3 * self.storage
         if 8 * self.storage > MAX_FACTOR_BYTES:
             raise DataError(
                 f"Factoring the {size:,} random effects would need {8 * self.storage / 2**30:.0f} GB, over the limit "
@@ -60,6 +62,18 @@ class Pattern:
         elimination.locate(*self.layout, i, j, place)
         self.place = np.empty_like(place)
         self.place[by_row] = place
+
+    def _walk(self) -> tuple[Ints, Ints, Ints, tuple[Ints, ...], Ints]:
+        """In the present order: the entries by row, their graph with its elimination tree, and each column's count."""
+        size, self.rank = self.size, np.empty(self.size, np.int64)
+        self.rank[self.order] = np.arange(size)
+        first, second = self.rank[self.rows], self.rank[self.columns]
+        i, j = np.maximum(first, second), np.minimum(first, second)
+        by_row = np.argsort(i)
+        i, j, counts = i[by_row], j[by_row], np.zeros(size, np.int64)
+        graph = np.searchsorted(i, np.arange(size + 1)), j, np.empty(size, np.int64), np.empty(size, np.int64)
+        elimination.walk_fill(*graph, counts, np.empty(0, np.int64), 0)
+        return by_row, i, j, graph, counts
 
     def tail(self, x: Floats) -> Floats:
         """The dense trailing block of a flat factor, as a Fortran-ordered view."""
@@ -151,6 +165,12 @@ class Factor:
                 lapack.dpotri(pattern.tail(s), lower=True, overwrite_c=True)
         elimination.invert(*pattern.layout, self.x, s)
         return s
+
+
+def _split_costs(counts: Ints) -> Floats:
+    """Rough nanoseconds for each choice of split: scalar loops, then LAPACK with the cost of calling it."""
+    dense = np.arange(len(counts), -1, -1.0)
+    return np.concatenate([[0], np.cumsum(counts**2.0)]) + dense**3 / DENSE_RATE + 3e4 * (dense > 0)
 
 
 def symmetric_product(a: Floats, b: Floats, band: int = 256) -> Floats:

@@ -44,6 +44,15 @@ def walk_fill(pointer: Ints, neighbour: Ints, parent: Ints, seen: Ints, end: Int
                 j = parent[j]
 
 
+def raise_to_ancestors(parent: Ints, values: Ints) -> None:
+    """Give each column the greatest value in its subtree. It runs once, for large matrices, so it is not compiled."""
+    found = values.tolist()
+    for child, above in enumerate(parent.tolist()):
+        if above >= 0 and found[above] < found[child]:
+            found[above] = found[child]
+    values[:] = found
+
+
 @kernel
 def locate(start: Ints, row: Ints, split: int, rows: Ints, columns: Ints, place: Ints) -> None:
     """The places of entries given in order of row, so that each column is walked once."""
