@@ -314,7 +314,7 @@ def plot_tree_coefficients(
 def _column_tree(fit: "Fit") -> Tree:
     for keyword in (term.keyword for term in fit.model.terms.values()):
         if keyword.mode == "coef" and keyword.structure and (tree := dict(keyword.structure.options).get("tree")):
-            return read_tree(value_of(tree, fit.model.env))
+            return read_tree(value_of(tree, fit.model.data.env))
     raise ValueError("The model has no tree on its response columns. Pass one whose tips are the traits, as tree=.")
 
 
