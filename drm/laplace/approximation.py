@@ -214,11 +214,13 @@ class Approximation(Estimates):
     def _finite(self, change: Floats) -> dict[str, Floats]:
         """The values after these changes. A log scale at its boundary has a huge error, so there the draws are those
         of a signed scale, s (1 + change)."""
-        values = self.coordinates.values(self.theta + change)
         logs = {
             r.parameter.name for dpar, r in self.description.regressions.items() if dpar.startswith(("sigma", "nu"))
         }
         logs |= {name for name, p in self.coordinates.parameters.items() if p.support == "positive"}
+        unbounded = self.spread.covariance.diagonal() > 1e4  # any other parameter that far out stays where it is
+        unbounded[self._places([name for name in self.coordinates.slices if name in logs])] = False
+        values = self.coordinates.values(self.theta + change * ~unbounded)
         for name in logs & set(values):
             working = self.spread.covariance.diagonal()[self.coordinates.slices[name]]  # free of any predictor's origin
             wide = np.flatnonzero((self.covariance([name]).diagonal() > 0.25) & (working > 0.25))
