@@ -62,11 +62,11 @@ def _has_zeros(margin: Margin) -> bool:
 
 
 def _simulated_tests(fit: "Fit", margins: list[Margin], n: int, seed: int | None) -> dict[str, pd.DataFrame]:
-    """Each draw of the parameters and effects gives the statistic of the data, and that of a simulated response."""
+    """Each draw of the effects gives the statistic of the data, and that of a simulated response."""
     rows, rng = Rows(fit, errors="known"), np.random.default_rng(seed)
     y, found = observed(rows), dict[tuple[str, str], list[Floats]]()
     count = uncertainty.draw_count(rows, checked_count("n", n, 20))
-    for values, eta in uncertainty.predictor_draws(fit.estimates, rows, count, rng):
+    for values, eta in uncertainty.predictor_draws(fit.estimates, rows, count, rng, at_estimates=True):
         mean, variance = moments(rows, values, eta)
         both = np.stack(np.broadcast_arrays(y, sample(rows, values, eta, rng) + 0 * y))
         with np.errstate(all="ignore"):
@@ -183,7 +183,7 @@ def _limits(fit: "Fit") -> Iterator[Finding]:
 def _counts(fit: "Fit", seed: int | None) -> Iterator[Finding]:
     if not (margins := [m for m in _margins(fit) if _is_count(m) or _has_zeros(m)]):
         return
-    tests = _simulated_tests(fit, margins, 500, seed)
+    tests = _simulated_tests(fit, margins, 400, seed)
     for margin in margins:
         spread, zeros = tests["dispersion"].loc[margin.name], tests["zeros"].loc[margin.name]
         if _is_count(margin) and spread.p_value < ALPHA and not 1 / 1.3 < spread.ratio < 1.3:
@@ -211,11 +211,13 @@ def _counts(fit: "Fit", seed: int | None) -> Iterator[Finding]:
             )
 
 
-def _share_between(x: Floats, group: Ints) -> tuple[float, float]:
-    """The share of the variance that lies between groups, and the p-value of its F test."""
+def _share_between(x: Floats, group: Ints, linear: bool = False) -> tuple[float, float]:
+    """The share of the variance that lies between groups, or along their order, and the p-value of its F test."""
     counts = np.bincount(group)
     between = np.sum(np.bincount(group, x - x.mean())[counts > 0] ** 2 / counts[counts > 0])
     df, share = np.count_nonzero(counts) - 1, between / (len(x) * x.var())
+    if linear and df:
+        df, share = 1, np.corrcoef(x, group)[0, 1] ** 2
     left = len(x) - df - 1
     return (share, special.fdtrc(df, left, share / (1 - share) * left / df)) if df and left > 10 else (0.0, 1.0)
 
@@ -236,7 +238,8 @@ def _residuals(fit: "Fit", seed: int | None) -> Iterator[Finding]:
         if size < 20:
             continue
         z = (r - r.mean()) / r.std()
-        skew, tails = np.mean(z**3), np.mean(z**4) - 3
+        inner = z.clip(*np.quantile(z, [0.01, 0.99]))  # so that one wild value is not taken for skew
+        skew, tails = np.mean((inner - inner.mean()) ** 3) / inner.std() ** 3, np.mean(z**4) - 3
         if abs(skew) > max(0.4, 3.3 * np.sqrt(6 / size)):
             advice = (
                 " Try 'skew_normal', or for positive values 'lognormal' or 'gamma'."
@@ -256,7 +259,9 @@ def _residuals(fit: "Fit", seed: int | None) -> Iterator[Finding]:
             where = listing(description.table.index[rows[far][np.argsort(-np.abs(r[far]))]])
             yield "outliers", f"{name} is far from what the model expects in the rows {where}. Check those values."
         for predictor, group in bins.items():
-            (share, p), (spread, q) = (_share_between(x, group[rows]) for x in (r, np.abs(r)))
+            ordered = not isinstance(description.table.column(predictor), Factor)
+            share, p = _share_between(r, group[rows])
+            spread, q = _share_between(np.abs(r), group[rows], linear=ordered)
             if p < ALPHA / len(bins) and share > 0.01:
                 yield (
                     "trend",
@@ -269,7 +274,7 @@ def _residuals(fit: "Fit", seed: int | None) -> Iterator[Finding]:
                 scale = f"sigma{margin.column + 1}" if residuals.shape[1] == 2 else "sigma"
                 advice = (
                     f"Add it to the formula for {scale}."
-                    if "sigma" in margin.family.dpars
+                    if {"sigma", "variance"} & set(margin.family.dpars)
                     else "Try a family that has a sigma."
                 )
                 yield "spread", f"The spread of the residuals of {name} changes with {predictor}. {advice}"

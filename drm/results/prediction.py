@@ -103,22 +103,26 @@ def needed_dpars(fit: "Fit", dpar: str) -> list[str]:
     return [each for each in description.dpars if any(each in _moves_mean(r.family) for r in description.responses)]
 
 
+def _generic(family: Family) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """Predictors at which no two dpars are equal, so that nothing in the mean cancels; and a row's constants."""
+    eta = {dpar: np.full(1, 0.3 + 0.17 * k) for k, dpar in enumerate(family.dpars)}
+    return eta | {"cutpoints": np.arange(family.cutpoints, dtype=float)}, dict.fromkeys(family.columns, np.full(1, 2.0))
+
+
 def _moves_mean(family: Family) -> list[str]:
-    eta: dict[str, Any] = dict.fromkeys(family.dpars, np.full(1, 0.3)) | {"cutpoints": np.arange(family.cutpoints)}
-    y = dict.fromkeys(family.columns, np.full(1, 2.0))
-    mean = family.mean(eta, y)
-    return [d for d in family.dpars if not np.array_equal(mean, family.mean(eta | {d: eta[d] + 0.4}, y))]
+    if not family.builtin:
+        return list(family.dpars)
+    eta, y = _generic(family)
+    return [d for d in family.dpars if (family.mean(eta, y) != family.mean(eta | {d: eta[d] + 0.4}, y)).any()]
 
 
 def _mean_link(family: Family) -> Link:
     """The scale on which the mean's interval is symmetric: that of `mu` if it is the mean, else one for its range."""
-    if family.cutpoints:
-        top = family.cutpoints
+    if top := family.cutpoints:
         return Link("score", lambda x: special.logit((x - 1) / top), lambda x: 1 + top * special.expit(x))
-    if _moves_mean(family) == ["mu"] and family.mean({d: np.full(1, 0.3) for d in family.dpars}, {}) == family.links[
-        "mu"
-    ].inverse(0.3):
-        return family.links["mu"]
+    (eta, y), location = _generic(family), family.locations[0]
+    if family.mean(eta, y) == family.links[location].inverse(eta[location]):
+        return family.links[location]
     if family.binary or not family.support.contains(np.array(2.0)):
         return LOGIT
     return IDENTITY if family.support.contains(np.array(-2.0)) else LOG

@@ -148,15 +148,17 @@ class Nesting:
                         self.irregular.append(f"the formula for {dpar} has no meaning in the smaller model")
 
     def _fixed(self) -> Iterator[str]:
-        for dpar, inner in self.small.regressions.items():
-            outer = self.large.regressions.get(dpar)
+        for label, inner in self.small.all_regressions.items():
+            outer = self.large.all_regressions.get(label)
             if outer is None or not outer.parameter.size:
-                if inner.parameter.size and not (dpar == "sigma" and self.large.blocks):  # a diagonal took its place
-                    yield f"only the smaller estimates {dpar}"
+                replaced = label == "sigma" and "variance" in self.large.dpars  # by a term's diagonal
+                if inner.parameter.size and not replaced:
+                    yield f"only the smaller has a formula for {label}"
                 continue
-            extra = [_ones(self.large.size)] if any(r.cutpoints for r in self.large.responses) else []
-            if not _spans([outer.working, *extra], [inner.working], inner.design.offset - outer.design.offset):
-                yield f"the smaller has a term or offset in {dpar} that the larger lacks"
+            ordinal = label == "mu" and any(response.cutpoints for response in self.large.responses)
+            columns = [outer.working, *[_ones(self.large.size)] * ordinal]
+            if not _spans(columns, [inner.working], inner.design.offset - outer.design.offset):
+                yield f"the smaller has a term or offset in {label} that the larger lacks"
         for dpar in self.small.constants.keys() & self.large.regressions.keys():
             location = self.small.units.get(dpar.replace("sigma", "mu"))
             at_zero = dpar.startswith("sigma") and self.small.constants[dpar] < np.log(1e-4 * np.max(location))  # type: ignore[arg-type]
@@ -177,6 +179,8 @@ class Nesting:
                 continue
             self.boundaries += outer.rho is None and (inner.rho in (0, 1))
             self.boundaries += isinstance(inner.source, Brownian) and isinstance(outer.source, OrnsteinUhlenbeck)
+            if _splits(inner, outer):
+                yield f"only the smaller lets those effects of {inner.grouping} be correlated"
             for dpar in dict.fromkeys(member.dpar for member in inner.members):
                 own, all_ = ([i.design for i in b.working_incidences if i.dpar == dpar] for b in (inner, outer))
                 if not (all_ and _spans(all_, own)):
@@ -186,6 +190,19 @@ class Nesting:
 
 def _ones(size: int) -> Design:
     return Design(np.zeros((size, 1), np.int32), np.ones((size, 1)), 1, np.zeros(size))
+
+
+def _splits(inner: Block, outer: Block) -> bool:
+    """Whether members that are correlated in `inner` are independent in `outer`."""
+
+    def sets(block: Block) -> dict[tuple[str, str], int]:
+        covariance, members = block.covariances[0], range(len(block.members))
+        together = [members] if block.low_rank else getattr(covariance, "sets", [[m] for m in members])
+        return {block.members[m][:2]: at for at, own in enumerate(together) for m in own}
+
+    small, large = sets(inner), sets(outer)
+    pairs = {(at, large[member]) for member, at in small.items() if member in large}
+    return len(pairs) > len({at for at, _ in pairs})
 
 
 def _source_within(inner: Block, outer: Block) -> bool:

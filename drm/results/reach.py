@@ -1,6 +1,6 @@
 """A random block as some rows meet it: at levels in the data, at levels that its source can place, or at new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from drm.sources.matching import locate
 from drm.sources.matrices import assemble, blocks
 from drm.specify.structures import Structure
 
-SHAPES = 32  # draws of a source's shape share this many extensions to new levels, each of which may cost n^3
+KNOTS = 24  # values of a source's shape at which it is extended to new levels, as each may cost n^3
 
 
 class Reach:
@@ -132,13 +132,15 @@ class Reach:
     def variance(self, field: Field, values: Values) -> Floats:
         """The variance of a field's scores before any data, shaped (..., slots)."""
         a = np.asarray(field.shape_value(values))
-        distinct, which = np.unique(a, return_inverse=True)
-        return np.array([self._variance(field, each)[self.level] for each in distinct])[which.reshape(a.shape)]
+        variance = np.zeros((a.size, len(self.level)))
+        for knot, own, share in _interpolation(a.ravel()):
+            variance[own] += np.outer(share, self._variance(field, knot)[self.level])
+        return variance.reshape(*a.shape, -1)
 
     def _extension(self, field: Field, a: float) -> Extension:
         """The scores at the levels that have no place in the source, given its nodes."""
         if (field.name, a) not in self._extensions:
-            if len(self._extensions) > 2 * SHAPES:
+            if len(self._extensions) > 2 * KNOTS:
                 self._extensions.clear()
             new = np.flatnonzero(self._places[field.name] < 0)
             if self.labels is None or field.source is not self.block.source:
@@ -158,13 +160,13 @@ class Reach:
         if len(new := np.flatnonzero(place < 0)):
             flat = scores.reshape(-1, *scores.shape[-2:])
             nodes = nodes.reshape(len(flat), *nodes.shape[-2:])
-            a = np.broadcast_to(field.shape_value(values), len(flat))
-            for each in np.unique(a := a if rng is None else _binned(a)):
-                (weights, covariance), own = self._extension(field, float(each)), np.flatnonzero(a == each)
-                found = weights @ nodes[own].transpose(1, 0, 2).reshape(nodes.shape[1], -1)
+            flat[:, new] = 0
+            for knot, own, share in _interpolation(np.broadcast_to(field.shape_value(values), len(flat))):
+                (weights, covariance), share = self._extension(field, knot), share.repeat(field.factor.rank)
+                found = share * (weights @ nodes[own].transpose(1, 0, 2).reshape(nodes.shape[1], -1))
                 if rng is not None:
-                    found += _root(covariance) @ rng.standard_normal(found.shape)
-                flat[own[:, None], new] = found.reshape(len(new), len(own), -1).transpose(1, 0, 2)
+                    found += np.sqrt(share) * (_root(covariance) @ rng.standard_normal(found.shape))
+                flat[own[:, None], new] += found.reshape(len(new), len(own), -1).transpose(1, 0, 2)
             scores = flat.reshape(scores.shape)
         return scores[..., self.level, :]
 
@@ -173,10 +175,9 @@ class Reach:
         source, rank = field.source, field.factor.rank
         nodes = np.zeros((count or 1, source.nodes, rank))
         if self.mode == "new":
-            a = _binned(np.broadcast_to(field.shape_value(values), len(nodes)))
-            for each in np.unique(a):
-                drawn = source.draw(rng, float(each), rank * np.count_nonzero(a == each))
-                nodes[a == each] = drawn.reshape(source.nodes, -1, rank).transpose(1, 0, 2)
+            for knot, own, share in _interpolation(np.broadcast_to(field.shape_value(values), len(nodes))):
+                drawn = source.draw(rng, knot, rank * len(own)).reshape(source.nodes, len(own), rank)
+                nodes[own] += (drawn * np.sqrt(share)[:, None]).transpose(1, 0, 2)
         return self.scores(field, values, nodes if count else nodes[0], rng)
 
     def as_written(self, effects: Floats) -> Floats:
@@ -278,14 +279,14 @@ def _level_design(model: Regression, table: Table, known: Ints) -> Design:
     return fitted
 
 
-def _binned(a: Floats) -> Floats:
-    """Each number replaced by the middle one of its neighbours in rank, so that at most `SHAPES` are left."""
-    if len(a) <= SHAPES:
-        return a
-    order, binned = np.argsort(a), np.empty(len(a))
-    for part in np.array_split(order, SHAPES):
-        binned[part] = a[part[len(part) // 2]]
-    return binned
+def _interpolation(a: Floats) -> Iterator[tuple[float, Ints, Floats]]:
+    """Many values of a shape as linear mixtures of a few: each knot, the values that have a share of it, and that share."""
+    knots = a[:1] if (a == a[0]).all() else np.unique(a)
+    if len(knots) > KNOTS:
+        knots = np.quantile(knots, np.linspace(0, 1, KNOTS if np.ptp(knots) > 1e-3 else 2))
+    for knot, unit in zip(knots, np.eye(len(knots))):
+        share = np.interp(a, knots, unit)
+        yield float(knot), np.flatnonzero(share), share[share != 0]
 
 
 def _root(covariance: Any) -> sparse.csr_array:

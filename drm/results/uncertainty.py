@@ -16,7 +16,7 @@ from scipy import sparse, special
 from drm.arrays import Array, Floats
 from drm.effects.factor import padded
 from drm.effects.parameters import Values
-from drm.estimates import Estimates, Summary
+from drm.estimates import Draws, Estimates, Summary
 from drm.laplace.approximation import Approximation
 from drm.results.rows import Predictors, Rows
 from drm.sparse import Factor
@@ -44,26 +44,37 @@ def draw_count(rows: Rows, most: int = DRAWS) -> int:
 
 
 def predictor_draws(
-    estimates: Estimates, rows: Rows, count: int, rng: np.random.Generator
+    estimates: Estimates, rows: Rows, count: int, rng: np.random.Generator, at_estimates: bool = False
 ) -> Iterator[tuple[Values, dict[str, Floats]]]:
-    """Batches of joint draws of the parameters and the predictors."""
-    for values, effects in effect_draws(estimates, rows, count, rng):
+    """Batches of joint draws of the parameters and the predictors. `at_estimates` holds a maximum's parameters there."""
+    for values, effects in effect_draws(estimates, rows, count, rng, at_estimates):
         yield values, rows.predictors(values, effects)
 
 
+def _given_parameters(fit: Approximation, count: int, rng: np.random.Generator) -> Draws:
+    u = fit.point.u + fit.point.factor.correlate(rng.standard_normal((len(fit.point.u), count))).T
+    values, nodes = fit.coordinates.values(fit.join(np.tile(fit.point.theta, (count, 1)), u)), fit.split(u)
+    effects = fit.description.effects(values, nodes)
+    return Draws(values, nodes, {name: np.broadcast_to(b, (count, *b.shape[-2:])) for name, b in effects.items()})
+
+
 def effect_draws(
-    estimates: Estimates, rows: Rows, count: int, rng: np.random.Generator
+    estimates: Estimates, rows: Rows, count: int, rng: np.random.Generator, at_estimates: bool = False
 ) -> Iterator[tuple[Values, list[Floats]]]:
     """Batches of joint draws of the parameters and the effects of each reach."""
-    draws = estimates.draws(count, rng, any(reach.mode == "known" for reach in rows.reaches))
+    if at_estimates and isinstance(estimates, Approximation):
+        draws = _given_parameters(estimates, count, rng)
+    else:
+        draws = estimates.draws(count, rng, any(reach.mode == "known" and reach.latent for reach in rows.reaches))
     size = max(1, BATCH // _width(rows))
     for start in range(0, count, size):
         values, nodes, fitted = ({name: x[start : start + size] for name, x in part.items()} for part in draws)
         effects = []
         for reach in rows.reaches:
-            if reach.mode == "known" and (reach.known >= 0).all() and (rows.is_fitted or not reach.trend):
+            given = reach.mode == "known" and reach.latent
+            if given and (reach.known >= 0).all() and (rows.is_fitted or not reach.trend):
                 expected = fitted[reach.block.name][:, reach.known[reach.level]]
-            elif reach.mode == "known" and isinstance(estimates, Approximation):
+            elif given and isinstance(estimates, Approximation):
                 # The data pin down b = L u, and not L or u apart, so b is linearised as a whole.
                 centre = estimates.values, estimates.nodes
                 near = ({k: x + STEP * (end[k] - x) for k, x in at.items()} for at, end in zip(centre, (values, nodes)))

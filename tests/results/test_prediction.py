@@ -209,6 +209,13 @@ def test_prediction_intervals_do_not_depend_on_the_origin_of_a_scales_predictor(
     assert_allclose(*limits, atol=0.15)
 
 
+def test_a_dpar_at_its_limit_does_not_widen_prediction_intervals():
+    data = {"y": np.random.default_rng(0).binomial(8, 0.5, 100)}
+    plain, inflated = (drm.fit(drm.bf("y ~ 1", *more), data, family="poisson") for more in ([], ["zi ~ 1"]))
+    errors = [fit.predict({"y": [0]}, interval="prediction")["std_error"] for fit in (plain, inflated)]
+    assert_allclose(*errors, rtol=0.05)
+
+
 def test_simulation_keeps_trials_offsets_scales_and_sampling_covariances():
     counts = drm.fit("n ~ offset(log(e))", DATA, family="poisson")
     assert_allclose(counts.simulate(3000, seed=0).mean(axis=1), counts.fitted(), rtol=0.07)
