@@ -8,15 +8,37 @@ from pathlib import Path
 
 
 class FormulaError(ValueError):
-    """A formula cannot be read, or states a model that is not defined or not identified."""
+    """A formula cannot be read, or states a model that is not defined or not identified.
+
+    >>> import drm
+    >>> try:
+    ...     drm.Model("body_mass_g ~ (1 | species", drm.datasets.penguins())
+    ... except ValueError as error:
+    ...     print(type(error).__name__)
+    FormulaError
+    """
 
 
 class DataError(ValueError):
-    """The data, or a tree, matrix or pedigree, cannot serve the model."""
+    """The data, or a tree, matrix or pedigree, cannot serve the model.
+
+    >>> import drm
+    >>> try:
+    ...     drm.Model("count ~ 1", {"count": [2, 0, -1]}, family="poisson")
+    ... except ValueError as error:
+    ...     print(type(error).__name__)
+    DataError
+    """
 
 
 class FitWarning(UserWarning):
-    """A fit was returned, but something about it or its data needs the user's attention."""
+    """A fit was returned, but something about it or its data needs the user's attention.
+
+    >>> import drm, warnings
+    >>> with warnings.catch_warnings(action="error", category=drm.FitWarning):  # stop at a doubtful fit
+    ...     drm.fit("body_mass_g ~ sex", drm.datasets.penguins()).converged
+    True
+    """
 
 
 def warn(message: str, category: type[Warning] = FitWarning) -> None:

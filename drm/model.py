@@ -181,6 +181,11 @@ class Model:
         The first three take `starts` (how many), `start` (values by name, or an earlier fit), `seed`, `progress`,
         `quadrature` and `n_jobs` (workers for the starts). NUTS takes `draws` and `tune` (both for each chain),
         `chains`, `seed`, `target_accept` and `progress`.
+
+        >>> import drm
+        >>> model = drm.Model("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
+        >>> model.fit("map", start=model.fit("ml")).converged
+        True
         """
         method = _checked_method(self.default_method if method is None else method)
         _check_options(method, options)

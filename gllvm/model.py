@@ -57,7 +57,14 @@ class Model(drm.model.Model):
 
     @property
     def traits(self) -> tuple[str, ...]:
-        """The response columns, in the order of every table."""
+        """The response columns, in the order of every table.
+
+        >>> import gllvm
+        >>> plants, tree = gllvm.datasets.morphology()
+        >>> model = gllvm.Model("traits(leaf_area:root_depth) ~ 1 + latent(1 | species)", plants)
+        >>> model.traits[0], len(model.traits)
+        ('leaf_area', 6)
+        """
         return self.stacking.traits
 
     @property
@@ -75,7 +82,14 @@ class Model(drm.model.Model):
         return self.stacking.cells(Table(newdata, self.env))
 
     def fit(self, method: str | None = None, **options: Any) -> Fit:
-        """Fit by "ml", "reml", "map" or "nuts", with the options of `drm.Model.fit`."""
+        """Fit by "ml", "reml", "map" or "nuts", with the options of `drm.Model.fit`.
+
+        >>> import gllvm
+        >>> plants, tree = gllvm.datasets.morphology()
+        >>> model = gllvm.Model("traits(leaf_area:root_depth) ~ 1 + latent(1 | species)", plants)
+        >>> model.fit("reml").converged
+        True
+        """
         fitted = cast(Fit, super().fit(method, **options))
         for doubt in degeneracy(fitted):
             warn(doubt)

@@ -29,7 +29,14 @@ class Fit(drm.Fit):
 
     @cached_property
     def levels(self) -> dict[str, Level]:
-        """The covariance terms, by the names that the extractors take as `level`."""
+        """The covariance terms, by the names that the extractors take as `level`.
+
+        >>> import gllvm
+        >>> plants, tree = gllvm.datasets.morphology()
+        >>> fit = gllvm.fit("traits(leaf_area:root_depth) ~ 1 + latent(1 | species)", plants)
+        >>> list(fit.levels)
+        ['unit']
+        """
         blocks = {block.name: block for block in self.estimates.description.blocks}
         return {name: Level(term, blocks[name]) for name, term in self.model.terms.items()}
 
@@ -59,6 +66,12 @@ class Fit(drm.Fit):
         """How much of a structured term follows its source: Pagel's lambda on a tree. `confint` gives its interval.
 
         It is a Series by level if several terms estimate it, or if none does and several fix it.
+
+        >>> import gllvm
+        >>> plants, tree = gllvm.datasets.morphology()
+        >>> formula = "traits(leaf_area:root_depth) ~ 1 + phylo_latent(species, tree = tree, rho = NULL)"
+        >>> round(gllvm.fit(formula, plants, env={"tree": tree}).rho, 1)
+        0.9
         """
         structured = {name: level for name, level in self.levels.items() if level.term.keyword.source}
         if not structured:

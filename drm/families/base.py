@@ -27,6 +27,15 @@ class Family(ABC):
     Throughout, `eta` maps predictors to arrays on the link scale, and `y` maps `columns` to float arrays. Only
     `log_density` is JAX. The other methods are NumPy and broadcast over leading axes, and those that describe the
     distribution read only the per-row constants in `y`. With two responses their values have a last axis of two.
+
+    >>> from drm.families.links import LOG
+    >>> class Exponential(Family):
+    ...     links = {"mu": LOG}
+    ...
+    ...     def log_density(self, y, eta):
+    ...         return -eta["mu"] - y["y"] * jnp.exp(-eta["mu"])
+    >>> Exponential().dpars
+    ('mu',)
     """
 
     _definition: ClassVar[str] = ""

@@ -32,37 +32,72 @@ gaussian_by_variance = GaussianByVariance  # for the engine, and so not in CONST
 
 
 def hurdle_lognormal() -> Family:
-    """Zero with probability hu, and otherwise lognormal."""
+    """Zero with probability hu, and otherwise lognormal.
+
+    >>> import drm
+    >>> drm.families.hurdle_lognormal().dpars
+    ('mu', 'sigma', 'hu')
+    """
     return Hurdle(Lognormal())
 
 
 def hurdle_gamma(link: str = "log") -> Family:
-    """Zero with probability hu, and otherwise gamma."""
+    """Zero with probability hu, and otherwise gamma.
+
+    >>> import drm
+    >>> drm.families.hurdle_gamma().dpars
+    ('mu', 'sigma', 'hu')
+    """
     return Hurdle(Gamma(link))
 
 
 def truncated_poisson(link: str = "log") -> Family:
-    """A Poisson count, given that it is not zero."""
+    """A Poisson count, given that it is not zero.
+
+    >>> import drm
+    >>> drm.families.truncated_poisson().dpars
+    ('mu',)
+    """
     return Truncated(Poisson(link))
 
 
 def truncated_nbinom1(link: str = "log") -> Family:
-    """An `nbinom1` count, given that it is not zero."""
+    """An `nbinom1` count, given that it is not zero.
+
+    >>> import drm
+    >>> drm.families.truncated_nbinom1().dpars
+    ('mu', 'sigma')
+    """
     return Truncated(Nbinom1(link))
 
 
 def truncated_nbinom2(link: str = "log") -> Family:
-    """An `nbinom2` count, given that it is not zero."""
+    """An `nbinom2` count, given that it is not zero.
+
+    >>> import drm
+    >>> drm.families.truncated_nbinom2().dpars
+    ('mu', 'sigma')
+    """
     return Truncated(Nbinom2(link))
 
 
 def cumulative_logit() -> Family:
-    """Ordered categories, with P(y <= k) = expit(c_k - mu)."""
+    """Ordered categories, with P(y <= k) = expit(c_k - mu).
+
+    >>> import drm
+    >>> drm.families.cumulative_logit().with_categories(("low", "mid", "high")).cutpoints
+    2
+    """
     return Ordinal("logit")
 
 
 def cumulative_probit() -> Family:
-    """Ordered categories, with P(y <= k) = Phi(c_k - mu)."""
+    """Ordered categories, with P(y <= k) = Phi(c_k - mu).
+
+    >>> import drm
+    >>> drm.families.cumulative_probit().with_categories(("low", "mid", "high")).cutpoints
+    2
+    """
     return Ordinal("probit")
 
 

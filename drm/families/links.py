@@ -13,7 +13,11 @@ from drm.families.special import log_inv_cloglog, log_ndtr, softplus
 
 @dataclass(frozen=True)
 class Link:
-    """`forward` takes a parameter to its linear predictor, and `inverse` takes it back."""
+    """`forward` takes a parameter to its linear predictor, and `inverse` takes it back.
+
+    >>> Link("square root", np.sqrt, np.square).inverse(3.0).item()
+    9.0
+    """
 
     name: str
     forward: Callable[[Array], Array] = field(repr=False)

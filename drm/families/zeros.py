@@ -78,7 +78,12 @@ class Modified(Family):
 
 @dataclass(frozen=True)
 class Truncated(Modified):
-    """f(y) / (1 - f(0)) for y >= 1. The dpars describe the untruncated f."""
+    """f(y) / (1 - f(0)) for y >= 1. The dpars describe the untruncated f.
+
+    >>> import drm
+    >>> drm.families.Truncated(drm.families.nbinom2()).dpars
+    ('mu', 'sigma')
+    """
 
     support = POSITIVE_COUNTS
 
@@ -161,7 +166,12 @@ class ZeroMixture(Modified):
 
 @dataclass(frozen=True)
 class ZeroInflated(ZeroMixture):
-    """zi + (1 - zi) f(0) at zero, and (1 - zi) f(y) above."""
+    """zi + (1 - zi) f(0) at zero, and (1 - zi) f(y) above.
+
+    >>> import drm
+    >>> drm.families.ZeroInflated(drm.families.poisson()).dpars
+    ('mu', 'zi')
+    """
 
     gate = "zi"
 
@@ -192,7 +202,12 @@ class ZeroInflated(ZeroMixture):
 
 @dataclass(frozen=True)
 class Hurdle(ZeroMixture):
-    """hu at zero, and (1 - hu) f(y) above. A base family of counts is first truncated at zero."""
+    """hu at zero, and (1 - hu) f(y) above. A base family of counts is first truncated at zero.
+
+    >>> import drm
+    >>> drm.families.Hurdle(drm.families.beta()).dpars
+    ('mu', 'sigma', 'hu')
+    """
 
     gate = "hu"
 

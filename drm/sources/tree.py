@@ -16,7 +16,13 @@ from drm.sources.matching import as_labels, require_unique
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree:
-    """Nodes in preorder, so the root is node 0 and a clade is a run of nodes. Made by `read_tree`."""
+    """Nodes in preorder, so the root is node 0 and a clade is a run of nodes. Made by `read_tree`.
+
+    >>> import drm
+    >>> tree = drm.read_tree("((wren:1,robin:1):1,swift:2);")
+    >>> tree
+    Tree of height 2 with 3 tips: 'wren', 'robin', 'swift'
+    """
 
     parent: Ints  # -1 at the root
     length: Floats  # of the branch above each node; 0 at the root, whose edge is ignored
@@ -67,12 +73,24 @@ class Tree:
 
     @cached_property
     def tips(self) -> tuple[str, ...]:
-        """The labels of the tips."""
+        """The labels of the tips.
+
+        >>> import drm
+        >>> tree = drm.read_tree("((wren:1,robin:1):1,swift:2);")
+        >>> tree.tips
+        ('wren', 'robin', 'swift')
+        """
         return tuple(self.labels[i] for i in self.tip_nodes.tolist())
 
     @cached_property
     def height(self) -> float:
-        """The greatest distance from the root to a tip."""
+        """The greatest distance from the root to a tip.
+
+        >>> import drm
+        >>> tree = drm.read_tree("((wren:1,robin:1):1,swift:2);")
+        >>> tree.height
+        2.0
+        """
         return float(self.graph.descend(self.length).max())
 
     @cached_property
@@ -92,14 +110,26 @@ class Tree:
         return named
 
     def covariance(self) -> pd.DataFrame:
-        """The Brownian covariance of the tips: shared path length over the tree's height. Dense, so for small trees."""
+        """The Brownian covariance of the tips: shared path length over the tree's height. Dense, so for small trees.
+
+        >>> import drm
+        >>> tree = drm.read_tree("((wren:1,robin:1):1,swift:2);")
+        >>> tree.covariance().loc["wren"].tolist()
+        [1.0, 0.5, 0.0]
+        """
         node = np.arange(len(self.parent))[:, None]
         on_path = (node <= self.tip_nodes) & (self.tip_nodes < node + self.size[:, None])
         shared = self.graph.descend(self.length[:, None] * on_path)[self.tip_nodes]
         return pd.DataFrame(shared / self.height, index=list(self.tips), columns=list(self.tips))
 
     def newick(self) -> str:
-        """Newick text from which `read_tree` recovers this tree exactly."""
+        """Newick text from which `read_tree` recovers this tree exactly.
+
+        >>> import drm
+        >>> tree = drm.read_tree("((wren:1,robin:1):1,swift:2);")
+        >>> tree.newick()
+        '((wren:1.0,robin:1.0):1.0,swift:2.0);'
+        """
         parent, length, text = self.parent.tolist(), self.length.tolist(), []
         for node, following in enumerate([*parent[1:], -1]):
             if following == node:
@@ -120,7 +150,11 @@ def _quoted(name: str) -> str:
 
 
 def random_tree(tips: int, seed: int | np.random.Generator | None = None) -> Tree:
-    """A pure-birth tree of height 1 with the tips `t1`, `t2`, ..., for examples and benchmarks."""
+    """A pure-birth tree of height 1 with the tips `t1`, `t2`, ..., for examples and benchmarks.
+
+    >>> random_tree(3, seed=1).tips
+    ('t1', 't2', 't3')
+    """
     if tips < 2:
         raise ValueError(f"A random tree needs at least 2 tips, not {tips}.")
     rng = np.random.default_rng(seed)

@@ -12,7 +12,11 @@ from drm.sources.tree import Tree
 
 
 def read_tree(source: Any) -> Tree:
-    """Read one tree from a Newick or Nexus file, from such text, or from a DendroPy or Biopython tree."""
+    """Read one tree from a Newick or Nexus file, from such text, or from a DendroPy or Biopython tree.
+
+    >>> read_tree("((wren:1,robin:1):1,swift:2);").tips
+    ('wren', 'robin', 'swift')
+    """
     trees = read_trees(source)
     if len(trees) > 1:
         raise DataError(f"Found {len(trees)} trees where one is needed. Choose one, as in `read_trees(source)[0]`.")
@@ -20,7 +24,11 @@ def read_tree(source: Any) -> Tree:
 
 
 def read_trees(source: Any) -> list[Tree]:
-    """Read every tree in anything that `read_tree` takes, or in a list of such things."""
+    """Read every tree in anything that `read_tree` takes, or in a list of such things.
+
+    >>> [tree.height for tree in read_trees("(a:1,b:1); (a:3,b:2);")]
+    [1.0, 3.0]
+    """
     if isinstance(source, Tree):
         return [source]
     if isinstance(source, str | os.PathLike):

@@ -16,7 +16,13 @@ MOST_NODES = 1_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mesh:
-    """Made by `mesh`. It works in standard coordinates, (xy - centre) / scale, so that units never matter."""
+    """Made by `mesh`. It works in standard coordinates, (xy - centre) / scale, so that units never matter.
+
+    >>> import drm, pandas as pd
+    >>> xy = pd.DataFrame({"east": [0, 4, 0, 3], "north": [0, 0, 5, 4]}, index=["a", "b", "c", "d"])
+    >>> isinstance(drm.mesh(xy, nodes=60), drm.Mesh)
+    True
+    """
 
     locations: pd.DataFrame
     centre: Floats
@@ -28,12 +34,24 @@ class Mesh:
 
     @property
     def vertices(self) -> Floats:
-        """The coordinates of the nodes, in the units of the locations."""
+        """The coordinates of the nodes, in the units of the locations.
+
+        >>> import drm, pandas as pd
+        >>> xy = pd.DataFrame({"east": [0, 4, 0, 3], "north": [0, 0, 5, 4]}, index=["a", "b", "c", "d"])
+        >>> drm.mesh(xy, nodes=60).vertices.shape[1]
+        2
+        """
         return self.centre + self.scale * self.delaunay.points
 
     @property
     def triangles(self) -> Ints:
-        """The three nodes of each triangle, without the flat ones that rounding leaves along straight borders."""
+        """The three nodes of each triangle, without the flat ones that rounding leaves along straight borders.
+
+        >>> import drm, pandas as pd
+        >>> xy = pd.DataFrame({"east": [0, 4, 0, 3], "north": [0, 0, 5, 4]}, index=["a", "b", "c", "d"])
+        >>> drm.mesh(xy, nodes=60).triangles.shape[1]
+        3
+        """
         area = _areas(self.delaunay.points[self.delaunay.simplices])
         return self.delaunay.simplices[area > 1e-6 * np.median(area)]
 
@@ -97,6 +115,11 @@ def mesh(xy: Any, *, nodes: int | None = None, max_edge: float | None = None, ma
     Give about how many `nodes` it should have (by default twice the locations, from 500 to 2,000), or `max_edge`, the
     side of the triangles among the locations. Ever larger triangles reach at least `margin` beyond them (by default
     half the width of the region), because the field's variance is inflated near the border.
+
+    >>> import drm, pandas as pd
+    >>> xy = pd.DataFrame({"east": [0, 4, 0, 3], "north": [0, 0, 5, 4]}, index=["a", "b", "c", "d"])
+    >>> len(drm.mesh(xy, max_edge=0.5).vertices) > len(drm.mesh(xy, max_edge=1).vertices)
+    True
     """
     from scipy.spatial import ConvexHull, Delaunay
 

@@ -14,6 +14,10 @@ class BivGaussian(Bivariate):
     """f(y) = exp(-(y - mu)' S^-1 (y - mu) / 2) / (2 pi sqrt|S|).
 
     S has the variances sigma_k^2 + known_k and the covariance rho12 sigma1 sigma2.
+
+    >>> import drm
+    >>> drm.families.biv_gaussian().dpars
+    ('mu1', 'mu2', 'sigma1', 'sigma2', 'rho12')
     """
 
     links = LINKS

@@ -12,7 +12,12 @@ from drm.families.continuous.lognormal import Lognormal
 
 
 class BivLognormal(Bivariate):
-    """f(y1, y2) = g(log y1, log y2) / (y1 y2), where g is the bivariate normal density."""
+    """f(y1, y2) = g(log y1, log y2) / (y1 y2), where g is the bivariate normal density.
+
+    >>> import drm
+    >>> drm.families.biv_lognormal().dpars
+    ('mu1', 'mu2', 'sigma1', 'sigma2', 'rho12')
+    """
 
     links = LINKS
     margins = (Lognormal(), Lognormal())

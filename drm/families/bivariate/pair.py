@@ -15,7 +15,12 @@ from drm.families.partial import log_density_where, prepare_where
 
 @dataclass(frozen=True)
 class Pair(Bivariate):
-    """f(y1, y2) = f1(y1) f2(y2), given the linear predictors."""
+    """f(y1, y2) = f1(y1) f2(y2), given the linear predictors.
+
+    >>> import drm
+    >>> drm.families.Pair(drm.families.poisson(), drm.families.gamma()).dpars
+    ('mu1', 'mu2', 'sigma2')
+    """
 
     first: Family
     second: Family

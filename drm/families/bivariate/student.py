@@ -14,6 +14,10 @@ class BivStudent(Bivariate):
     """f(y) = (1 + (y - mu)' S^-1 (y - mu) / nu)^(-(nu + 2) / 2) / (2 pi sqrt|S|).
 
     S has the diagonal sigma_k^2 and the off-diagonal rho12 sigma1 sigma2. One nu = 2 + exp(eta) serves both responses.
+
+    >>> import drm
+    >>> drm.families.biv_student().dpars
+    ('mu1', 'mu2', 'sigma1', 'sigma2', 'rho12', 'nu')
     """
 
     links = LINKS | {"nu": LOG_MINUS_2}

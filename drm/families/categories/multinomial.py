@@ -15,7 +15,12 @@ from drm.families.links import IDENTITY, LATENT_VARIANCE, Link
 
 
 class Multinomial(Categorical):
-    """P(y = k) = exp(mu_k) / sum_j exp(mu_j), where mu_k is the log odds of category k against the first."""
+    """P(y = k) = exp(mu_k) / sum_j exp(mu_j), where mu_k is the log odds of category k against the first.
+
+    >>> import drm
+    >>> drm.families.multinomial().with_categories(("ant", "bee", "fly")).dpars
+    ('mu_bee', 'mu_fly')
+    """
 
     @property
     def links(self) -> dict[str, Link]:

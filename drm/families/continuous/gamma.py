@@ -12,7 +12,12 @@ from drm.families.support import POSITIVE
 
 
 class Gamma(LinkedFamily):
-    """f(y) = (a y / mu)^a exp(-a y / mu) / (y Gamma(a)), with shape a = 1 / sigma^2 and variance sigma^2 mu^2."""
+    """f(y) = (a y / mu)^a exp(-a y / mu) / (y Gamma(a)), with shape a = 1 / sigma^2 and variance sigma^2 mu^2.
+
+    >>> import drm
+    >>> {dpar: link.name for dpar, link in drm.families.gamma(link="inverse").links.items()}
+    {'mu': 'inverse', 'sigma': 'log'}
+    """
 
     link_choices = ("log", "inverse", "identity")
     support = POSITIVE

@@ -40,7 +40,12 @@ class Normal(Family):
 
 
 class Gaussian(LinkedFamily, Normal):
-    """y ~ Normal(mu, v) with v = sigma^2 + known: f(y) = exp(-(y - mu)^2 / (2 v)) / sqrt(2 pi v)."""
+    """y ~ Normal(mu, v) with v = sigma^2 + known: f(y) = exp(-(y - mu)^2 / (2 v)) / sqrt(2 pi v).
+
+    >>> import drm
+    >>> {dpar: link.name for dpar, link in drm.families.gaussian(link="log").links.items()}
+    {'mu': 'log', 'sigma': 'log'}
+    """
 
     link_choices = ("identity", "log")
 

@@ -11,7 +11,12 @@ from drm.families.support import POSITIVE
 
 
 class Lognormal(Family):
-    """log y ~ Normal(mu, sigma^2): f(y) = phi((log y - mu) / sigma) / (sigma y)."""
+    """log y ~ Normal(mu, sigma^2): f(y) = phi((log y - mu) / sigma) / (sigma y).
+
+    >>> import drm
+    >>> drm.families.lognormal().dpars
+    ('mu', 'sigma')
+    """
 
     links = {"mu": IDENTITY, "sigma": LOG}
     support = POSITIVE

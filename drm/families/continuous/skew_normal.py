@@ -22,6 +22,10 @@ class SkewNormal(Family):
     """f(y) = 2 phi(x) Phi(nu x) s / sigma, at x = m + s (y - mu) / sigma.
 
     With m = nu sqrt(2 / (pi (1 + nu^2))) and s = sqrt(1 - m^2), mu is the mean and sigma the SD; nu is the slant.
+
+    >>> import drm
+    >>> drm.families.skew_normal().dpars
+    ('mu', 'sigma', 'nu')
     """
 
     links = {"mu": IDENTITY, "sigma": LOG, "nu": IDENTITY}

@@ -25,6 +25,10 @@ class Student(Family):
     """f(y) = Gamma((nu + 1) / 2) / (Gamma(nu / 2) sqrt(nu pi) sigma) (1 + z^2 / nu)^(-(nu + 1) / 2).
 
     Here z = (y - mu) / sigma, so sigma is the scale and not the SD; nu = 2 + exp(eta) keeps the variance finite.
+
+    >>> import drm
+    >>> drm.families.student().dpars
+    ('mu', 'sigma', 'nu')
     """
 
     links = {"mu": IDENTITY, "sigma": LOG, "nu": LOG_MINUS_2}

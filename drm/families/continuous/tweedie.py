@@ -18,6 +18,10 @@ class Tweedie(LinkedFamily):
 
     f(0) = exp(-r), and f(y) is the sum over j >= 1 of Poisson(j; r) Gamma(y; shape j alpha, mean j mu / r), where
     r = mu^(2 - nu) / (sigma^2 (2 - nu)) and alpha = (2 - nu) / (nu - 1).
+
+    >>> import drm
+    >>> drm.families.tweedie().dpars
+    ('mu', 'sigma', 'nu')
     """
 
     link_choices = ("log",)

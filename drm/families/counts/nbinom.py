@@ -68,7 +68,12 @@ def _incomplete_beta(a: Array, b: Array, part: Array, rest: Array) -> Array:
 
 
 class Nbinom1(NegativeBinomial):
-    """The negative binomial with size r = mu / sigma^2, and so variance mu (1 + sigma^2)."""
+    """The negative binomial with size r = mu / sigma^2, and so variance mu (1 + sigma^2).
+
+    >>> import drm
+    >>> drm.families.nbinom1().dpars
+    ('mu', 'sigma')
+    """
 
     def log_size(self, log_mu: Array, log_sigma: Array) -> Array:
         return log_mu - 2 * log_sigma
@@ -82,7 +87,12 @@ class Nbinom1(NegativeBinomial):
 
 
 class Nbinom2(NegativeBinomial):
-    """The negative binomial with size r = 1 / sigma^2, and so variance mu + sigma^2 mu^2."""
+    """The negative binomial with size r = 1 / sigma^2, and so variance mu + sigma^2 mu^2.
+
+    >>> import drm
+    >>> drm.families.nbinom2().dpars
+    ('mu', 'sigma')
+    """
 
     def log_size(self, log_mu: Array, log_sigma: Array) -> Array:
         return -2 * log_sigma

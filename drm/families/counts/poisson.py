@@ -45,7 +45,12 @@ class Count(LinkedFamily):
 
 
 class Poisson(Count):
-    """f(y) = mu^y exp(-mu) / y!."""
+    """f(y) = mu^y exp(-mu) / y!.
+
+    >>> import drm
+    >>> {dpar: link.name for dpar, link in drm.families.poisson(link="sqrt").links.items()}
+    {'mu': 'sqrt'}
+    """
 
     @property
     def links(self) -> dict[str, Link]:

@@ -12,7 +12,12 @@ from drm.families.support import OPEN_UNIT
 
 
 class Beta(LinkedFamily):
-    """f(y) = y^(a - 1) (1 - y)^(b - 1) / B(a, b), with a = mu / sigma^2 and b = (1 - mu) / sigma^2."""
+    """f(y) = y^(a - 1) (1 - y)^(b - 1) / B(a, b), with a = mu / sigma^2 and b = (1 - mu) / sigma^2.
+
+    >>> import drm
+    >>> {dpar: link.name for dpar, link in drm.families.beta(link="probit").links.items()}
+    {'mu': 'probit', 'sigma': 'log'}
+    """
 
     link_choices = ("logit", "probit", "cloglog")
     support = OPEN_UNIT

@@ -17,7 +17,12 @@ from drm.families.special import log_probability
 
 
 class BetaBinomial(Successes):
-    """f(y) = C(n, y) B(y + a, n - y + b) / B(a, b), with a = mu / sigma^2 and b = (1 - mu) / sigma^2."""
+    """f(y) = C(n, y) B(y + a, n - y + b) / B(a, b), with a = mu / sigma^2 and b = (1 - mu) / sigma^2.
+
+    >>> import drm
+    >>> drm.families.beta_binomial().dpars
+    ('mu', 'sigma')
+    """
 
     @property
     def mixing(self) -> Beta:

@@ -61,7 +61,12 @@ def require_repeated_trials(y: Columns, column: object, dpar: str) -> None:
 
 
 class Binomial(Successes):
-    """f(y) = C(n, y) mu^y (1 - mu)^(n - y), for n trials."""
+    """f(y) = C(n, y) mu^y (1 - mu)^(n - y), for n trials.
+
+    >>> import drm
+    >>> {dpar: link.name for dpar, link in drm.families.binomial(link="probit").links.items()}
+    {'mu': 'probit'}
+    """
 
     @property
     def links(self) -> dict[str, Link]:

@@ -13,7 +13,12 @@ from drm.families.support import CLOSED_UNIT, OPEN_UNIT
 
 
 class ZeroOneBeta(LinkedFamily):
-    """f(0) = zoi (1 - coi), f(1) = zoi coi, and between them f(y) = (1 - zoi) Beta(y; mu, sigma)."""
+    """f(0) = zoi (1 - coi), f(1) = zoi coi, and between them f(y) = (1 - zoi) Beta(y; mu, sigma).
+
+    >>> import drm
+    >>> drm.families.zero_one_beta().dpars
+    ('mu', 'sigma', 'zoi', 'coi')
+    """
 
     link_choices = Beta.link_choices
     support = CLOSED_UNIT
