@@ -298,6 +298,7 @@ def plot_tree_coefficients(
     ax.axvline(0, color="#bbbbbb", linewidth=0.8, zorder=0)
     # The tree takes the left third of the same axis, so that the whole figure is one axis.
     low, high = ax.get_xlim()
+    ax.locator_params(axis="x", nbins=6)
     ticks, width = [tick for tick in ax.get_xticks() if low <= tick <= high], (high - low) / 2
     _draw_tree(ax, tree, tips, y, low - width, width)
     ax.set(xticks=ticks, xlim=(low - 1.03 * width, high), ylim=(len(y) - 0.3, -0.7))

@@ -183,7 +183,10 @@ def keyed_by_trait(column_data: Any, trait: str) -> pd.DataFrame:
     if trait in frame or "trait" in frame:
         return frame if trait in frame else frame.rename(columns={"trait": trait})
     if isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
-        raise DataError(f"column_data needs a column '{trait}' that names the response column of each row.")
+        raise DataError(
+            f"column_data needs a column '{trait}' that names the response column of each row. If another column "
+            "does so, make it the index, as in column_data=table.set_index('species')."
+        )
     return frame.reset_index(names=trait)
 
 

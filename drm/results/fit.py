@@ -1,4 +1,4 @@
-"""One class for the result of every method. Most of its methods are functions of a fit, written in their own modules."""
+"""One class for the result of every method. Most of its methods are functions of a fit, in their own modules."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -174,10 +174,10 @@ class Fit:
         >>> import drm
         >>> data = {"n": [0, 1, 4, 6, 0, 0, 2, 3], "site": list("aabbccdd")}
         >>> round(drm.fit("n ~ 1 + (1 | site)", data, family="poisson").laplace_error(), 2)
-        np.float64(-0.01)
+        -0.01
         """
         estimates = at_a_maximum(self.estimates, "laplace_error()")
-        return laplace_error(estimates.marginal, estimates.point, points)
+        return float(laplace_error(estimates.marginal, estimates.point, points))
 
     @cached_property
     def idata(self) -> Any:
