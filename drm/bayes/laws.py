@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from drm.arrays import Array, Bools, Floats, Ints
 from drm.effects.parameters import SUPPORTS, Parameter, namespace
+from drm.lazy import jax, jnp
 
 LOG_2PI = float(np.log(2 * np.pi))
 QUICK = {"xla_backend_optimization_level": 0}  # for code so small that optimising it would cost more than it saves

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
@@ -19,6 +18,7 @@ from drm.bayes.names import apply_priors
 from drm.description import Description
 from drm.effects.block import Block
 from drm.effects.parameters import Values, namespace
+from drm.lazy import jax
 
 
 def _times(matrix: Floats, x: Array) -> Array:

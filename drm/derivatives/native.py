@@ -9,6 +9,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from drm.arrays import Floats
+from drm.derivatives.elementary import Elementary
 from drm.derivatives.program import COMPARISONS, LIBRARY, Program
 from drm.kernels import kernel
 from drm.lanes import LANES, any_lane, gathered, scattered
@@ -19,8 +20,10 @@ _RELATIONS = dict(zip(COMPARISONS, ("<", "<=", ">", ">=", "==", "!=")))
 
 
 def compiled(name: str, lasting: bool, trace: Callable[[], tuple[Program, Sequence[int]]]) -> Callable[..., None]:
-    """A function from chunks (chunks, inputs, LANES) to a table (chunks, outputs, LANES). `trace` runs only if Numba's cache
-    has nothing under this name."""
+    """A function from chunks (chunks, inputs, LANES) to a table (chunks, outputs, LANES).
+
+    `trace` runs only if Numba's cache has nothing under this name.
+    """
 
     @intrinsic
     def evaluate(typing: Any, chunk: Any, rows: Any) -> Any:
@@ -90,6 +93,8 @@ class _Writer:
         if operation in COMPARISONS:
             compare = builder.fcmp_unordered if operation == "ne" else builder.fcmp_ordered
             return builder.select(compare(_RELATIONS[operation], *x), _VECTOR([1.0] * LANES), _VECTOR([0.0] * LANES))
+        if operation in Elementary.FUNCTIONS:
+            return getattr(Elementary(builder), operation)(*x)
         if operation in LIBRARY:
             return gathered(builder, [self._call(operation, each) for each in zip(*(scattered(builder, a) for a in x))])
         return self._call(f"llvm.{'fabs' if operation == 'abs' else operation}.v{LANES}f64", x)

@@ -92,7 +92,7 @@ class Program:
                 return self._loop(x, **options)
             case "stop_gradient" | "copy" | "optimization_barrier":
                 return x
-            case "convert_element_type" if result.dtype.kind == "f":
+            case "convert_element_type" if result.dtype.kind in ("f", equation.invars[0].aval.dtype.kind):
                 return x
             case "convert_element_type" if result.dtype.kind == "b":
                 return _each(lambda a: self.apply("ne", a, self.zero), *x)

@@ -8,14 +8,13 @@ from itertools import combinations_with_replacement, product
 from math import comb
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array, Floats, Ints
 from drm.derivatives.native import compiled
 from drm.derivatives.program import Program, Step, Unsupported
 from drm.lanes import LANES
+from drm.lazy import jax, jnp
 
 type Density = Callable[[Sequence[Array], Mapping[str, Array]], Array]  # of the predictors and the row's data
 

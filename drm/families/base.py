@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -15,6 +14,7 @@ from drm.arrays import Array
 from drm.errors import FormulaError, suggestion
 from drm.families.links import MEAN_LINKS, Link
 from drm.families.support import REAL, Support, require
+from drm.lazy import jnp
 
 type Columns = Mapping[str, Array]
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from drm.arrays import Array
 from drm.families.special import log_inv_cloglog, log_ndtr, softplus
+from drm.lazy import jnp
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """A family applied to some rows only: the observed cells of a pair, or the values beyond a point mass."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
 from drm.families.base import Columns, Family
+from drm.lazy import jnp
 
 
 def prepare_where(used: Array, family: Family, y: Columns) -> dict[str, Array]:

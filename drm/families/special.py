@@ -6,15 +6,14 @@ function is a generator of its value and derivatives, which is evaluated once, a
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, wraps
+from functools import wraps
 from itertools import islice
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from drm.arrays import Array
+from drm.lazy import custom_jvp, jax, jnp
 
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
@@ -29,15 +28,14 @@ def require_order(order: int) -> None:
 def differentiable(derivatives: Callable[[Array], Iterator[Array]]) -> Callable[[Array], Array]:
     """The function f, in forward and reverse mode, from a generator of f(x), f'(x), f''(x), ..."""
 
-    @partial(jax.custom_jvp, nondiff_argnums=(0,))
+    def rule(order: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[list[Array], list[Array]]:
+        values = jet(order + 1, *primals)
+        return values[:-1], [value * tangents[0] for value in values[1:]]
+
+    @custom_jvp(rule, static=(0,))
     def jet(order: int, x: Array) -> list[Array]:
         require_order(order)
         return list(islice(derivatives(x), order + 1))
-
-    @jet.defjvp
-    def _(order: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[list[Array], list[Array]]:
-        values = jet(order + 1, *primals)
-        return values[:-1], [value * tangents[0] for value in values[1:]]
 
     return wraps(derivatives)(lambda x: jet(0, jnp.asarray(x, dtype=float))[0])
 
@@ -88,16 +86,13 @@ def divergence(x: Array) -> Iterator[Array]:
     yield from ((x + k) * ratio for k in range(MAX_ORDER))
 
 
-@jax.custom_jvp
+@custom_jvp(lambda primals, tangents: (log_probability(*primals), *tangents))
 def log_probability(x: Array) -> Array:
     """x itself, for a difference of logs that is truly at most 0 but can round to just above it.
 
     Only the sign of a rounding error changes: the derivatives are untouched, and a real excess still shows.
     """
     return jnp.where(x < 1e-12, -jnp.abs(x), x)
-
-
-log_probability.defjvp(lambda primals, tangents: (log_probability(*primals), *tangents))
 
 
 @differentiable

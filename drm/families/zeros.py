@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -15,6 +14,7 @@ from drm.families.partial import log_density_where, log_odds, prepare_where, sta
 from drm.families.proportions.binomial import Successes, require_repeated_trials
 from drm.families.special import log_inv_cloglog, log_probability, softplus
 from drm.families.support import NON_NEGATIVE, POSITIVE_COUNTS, Support
+from drm.lazy import jnp
 
 
 def _allows(family: Family, value: float) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from drm.arrays import Array, Floats, Ints
+from drm.lazy import jax, jnp
 
 
 class Graph(NamedTuple):
@@ -29,9 +30,6 @@ class Graph(NamedTuple):
 
     def descend_in_jax(self, x: Array, weights: Array) -> Array:
         """`descend` for a matrix x, declared as a linear solve so that its gradient is one more sweep."""
-        import jax
-        import jax.numpy as jnp
-
         child, parent, weights = jnp.asarray(self.child), jnp.asarray(self.parent), jnp.asarray(weights, x.dtype)
 
         def sweep(target: Array, source: Array, x: Array, reverse: bool) -> Array:

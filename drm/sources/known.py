@@ -11,6 +11,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from drm.arrays import Array, Floats
 from drm.errors import DataError
+from drm.lazy import jnp
 from drm.sources.base import Extension, Precision, Source, lower_triangle, selection
 from drm.sources.graph import Graph
 from drm.sources.matching import as_list, data_first, locate, the_one_given
@@ -21,8 +22,6 @@ REDUNDANT = 1e-8  # the share of a level's variance below which the other levels
 
 def multiply(matrix: sparse.sparray, x: Array) -> Array:
     """A constant sparse matrix times a matrix, in JAX."""
-    import jax.numpy as jnp
-
     if 10 * matrix.nnz > np.prod(matrix.shape):
         return jnp.asarray(matrix.toarray(), x.dtype) @ x
     entries = matrix.tocoo()
@@ -111,8 +110,6 @@ class KnownPrecision(Source):
         return self._precision
 
     def correlate(self, z: Array, a: Array) -> Array:
-        import jax.numpy as jnp
-
         if 50 * len(self._weights) > self.nodes**2:  # so many edges that one dense product is quicker
             return jnp.asarray(self._graph.descend(np.diag(self._sd), self._weights)) @ z
         return self._graph.descend_in_jax(jnp.asarray(self._sd[:, None]) * z, self._weights)

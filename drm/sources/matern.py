@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from drm.arrays import Array, Floats
+from drm.lazy import jax, jnp
 from drm.sources.base import Extension, Precision, Shape, Source, lower_triangle
 from drm.sources.locations import look_up
 from drm.sources.triangulation import Mesh
@@ -67,9 +68,6 @@ class Matern(Source):
 
     def correlate(self, z: Array, a: Array) -> Array:
         """u = H^-1 (4 pi kappa^2 C)^(1/2) z. JAX has no sparse Cholesky factor, so it calls back for the solve."""
-        import jax
-        import jax.numpy as jnp
-
         k2, dtype, g = jnp.asarray(self._kappa2(a, jnp), z.dtype), z.dtype, self._stiffness.tocoo()
         mass, stiffness = jnp.asarray(self._mass[:, None], dtype), jnp.asarray(g.data[:, None], dtype)
 

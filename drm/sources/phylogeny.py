@@ -9,6 +9,7 @@ import pandas as pd
 
 from drm.arrays import Array, Bools, Floats, Ints
 from drm.errors import FormulaError, suggestion
+from drm.lazy import jnp
 from drm.sources.base import Shape, Source
 from drm.sources.known import from_covariance
 from drm.sources.matching import data_first, locate, the_one_given
@@ -39,8 +40,6 @@ class Brownian(Evolution):
 
     def correlate(self, z: Array, a: Array) -> Array:
         """In preorder a branch covers a run of nodes: add its step where that starts, and take it off at the end."""
-        import jax.numpy as jnp
-
         ends = np.arange(self.nodes) + self.graph.ascend(np.ones(self.nodes)).astype(np.intp)
         step = jnp.sqrt(self.branch)[:, None] * z
         return jnp.cumsum(step.at[ends].add(-step, mode="drop"), axis=0)

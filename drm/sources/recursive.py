@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from drm.arrays import Array, Floats, Ints
+from drm.lazy import jnp
 from drm.sources.base import Precision, Source, selection
 from drm.sources.graph import Graph
 
@@ -70,8 +71,6 @@ class Recursive(Source):
         return [np.bincount(self._slots, order).astype(float, copy=False) for order in terms]
 
     def correlate(self, z: Array, a: Array) -> Array:
-        import jax.numpy as jnp
-
         w, d = self.steps(a, jnp)
         return self.graph.descend_in_jax(jnp.sqrt(d)[:, None] * z, w)
 

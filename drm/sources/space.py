@@ -12,6 +12,7 @@ from scipy.linalg import cho_solve, cholesky
 
 from drm.arrays import Array, Floats
 from drm.errors import DataError, FormulaError
+from drm.lazy import jnp
 from drm.sources.base import Extension, Precision, Shape, Source, selection
 from drm.sources.locations import look_up, read_locations
 from drm.sources.matching import the_one_given
@@ -75,8 +76,6 @@ class Exponential(Source):
         )
 
     def correlate(self, z: Array, a: Array) -> Array:
-        import jax.numpy as jnp
-
         return (jnp.linalg.cholesky(self._kernel(a, jnp)) if self.shape else jnp.asarray(self._root(0))) @ z
 
     def variance(self, a: float) -> Floats:

@@ -11,6 +11,9 @@ from families.test_densities import QUICK, cases, computed_derivatives
 from scipy import special
 
 from drm.derivatives import Derivatives, positions
+from drm.derivatives.elementary import Elementary
+from drm.derivatives.native import compiled
+from drm.derivatives.program import Program, Step
 from drm.laplace.marginal import _log_density
 
 
@@ -22,7 +25,8 @@ def along(table, direction, order):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.label)
-def test_table_equals_jax(row):
+def test_table_equals_jax(row, monkeypatch):
+    monkeypatch.setattr("drm.derivatives.table._by_xla", None)  # every family of ours has a scalar form
     family, (values, etas, constants) = row.family.kernel, zip(*cases(row))
     y = row.family.prepare(row.columns(values, {name: [c[name] for c in constants] for name in row.constants}))
     eta, direction = np.array(etas, float).T, np.linspace(1.07, -0.31, len(row.eta))
@@ -51,3 +55,18 @@ def test_a_density_without_a_scalar_form_goes_to_xla():
 def test_a_row_of_weight_zero_adds_nothing_even_where_its_density_is_not_finite():
     rows = Derivatives(lambda eta, data: jnp.log(eta[0]), "log", False, 1, {}, np.array([0.0, 2.0]))
     np.testing.assert_allclose(rows.at(np.array([[-1.0, 4.0]]), 2), [[0, 0, 0], [2 * np.log(4), 0.5, -0.125]])
+
+
+@pytest.mark.parametrize("name", Elementary.FUNCTIONS)
+@np.errstate(all="ignore")
+def test_vector_functions_equal_the_c_library(name):
+    rng = np.random.default_rng(0)
+    sizes = np.concatenate(
+        [10 ** rng.uniform(-320, 308, 20_000), rng.uniform(0, 3, 20_000), rng.uniform(0, 760, 20_000)]
+    )
+    x = np.concatenate([sizes, -sizes, [0, 1, -1, 709.7, -745.1, np.inf, -np.inf, np.nan]])
+    program = Program()
+    output = program.add(Step(name, (program.add(Step("input")),)))
+    found = np.empty((len(x) // 8, 1, 8))
+    compiled(name, False, lambda: (program, [output]))(x.reshape(found.shape), found)
+    np.testing.assert_allclose(found.ravel(), getattr(np, name)(x), rtol=4.5e-16, atol=5e-324)

@@ -1,6 +1,5 @@
 """The correlated residuals that the bivariate normal, lognormal and Student families share."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -9,6 +8,7 @@ from drm.families.bivariate.margins import side_by_side
 from drm.families.continuous.gaussian import add_known
 from drm.families.links import ATANH, IDENTITY, LOG
 from drm.families.special import softplus
+from drm.lazy import jnp
 
 LINKS = {"mu1": IDENTITY, "mu2": IDENTITY, "sigma1": LOG, "sigma2": LOG, "rho12": ATANH}
 

@@ -1,6 +1,5 @@
 """The bivariate lognormal distribution."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -9,6 +8,7 @@ from drm.families.bivariate.elliptical import LINKS
 from drm.families.bivariate.gaussian import BivGaussian
 from drm.families.bivariate.margins import Bivariate
 from drm.families.continuous.lognormal import Lognormal
+from drm.lazy import jnp
 
 
 class BivLognormal(Bivariate):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -11,6 +10,7 @@ from drm.families.base import Columns, Family
 from drm.families.bivariate.margins import Bivariate, own, side_by_side
 from drm.families.links import Link
 from drm.families.partial import log_density_where, prepare_where
+from drm.lazy import jnp
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import reduce
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -12,6 +10,7 @@ from drm.arrays import Array
 from drm.families.base import Columns, Family
 from drm.families.categories.base import Categorical
 from drm.families.links import IDENTITY, LATENT_VARIANCE, Link
+from drm.lazy import jax, jnp
 
 
 class Multinomial(Categorical):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -10,6 +9,7 @@ from drm.families.base import Columns, Family, LinkedFamily
 from drm.families.categories.base import Categorical
 from drm.families.links import IDENTITY, LATENT_VARIANCE, log_probabilities
 from drm.families.special import log_inv_cloglog
+from drm.lazy import jnp
 
 
 @dataclass(frozen=True)

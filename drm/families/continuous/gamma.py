@@ -1,6 +1,5 @@
 """The gamma distribution, by its mean and coefficient of variation."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -9,6 +8,7 @@ from drm.families.base import Columns, LinkedFamily, log_spread
 from drm.families.links import LOG, Link, log_mean
 from drm.families.special import LOG_2PI, exp_remainder, stirling, trigamma
 from drm.families.support import POSITIVE
+from drm.lazy import jnp
 
 
 class Gamma(LinkedFamily):

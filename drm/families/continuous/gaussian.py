@@ -1,6 +1,5 @@
 """The normal distribution, with an optional known variance for each row."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -8,6 +7,7 @@ from drm.arrays import Array
 from drm.families.base import Columns, Family, LinkedFamily, log_spread
 from drm.families.links import IDENTITY, LOG, Link
 from drm.families.special import LOG_2PI, softplus
+from drm.lazy import jnp
 
 
 def normal_log_density(residual: Array, log_sd: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -10,6 +9,7 @@ from drm.families.base import Columns, Family, log_spread
 from drm.families.continuous.gaussian import normal_log_density
 from drm.families.links import IDENTITY, LOG
 from drm.families.special import LOG_2, log_ndtr
+from drm.lazy import jnp
 
 
 def _standard_moments(nu: Array) -> tuple[Array, Array]:

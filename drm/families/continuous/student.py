@@ -1,6 +1,5 @@
 """Student's t distribution."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -8,6 +7,7 @@ from drm.arrays import Array
 from drm.families.base import Columns, Family, log_spread
 from drm.families.links import IDENTITY, LOG, LOG_MINUS_2
 from drm.families.special import LOG_2, LOG_2PI, softplus, stirling
+from drm.lazy import jnp
 
 
 def t_log_density(distance: Array, dimension: Array, eta_nu: Array) -> Array:

@@ -1,6 +1,5 @@
 """The Tweedie distribution with a power between 1 and 2."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -11,6 +10,7 @@ from drm.families.counts.poisson import poisson_draws
 from drm.families.links import LOG, LOGIT_MINUS_1, Link, log_mean, log_probabilities
 from drm.families.special import LOG_2PI, exp_remainder, log_factorial_remainder
 from drm.families.support import NON_NEGATIVE
+from drm.lazy import jnp
 
 
 class Tweedie(LinkedFamily):

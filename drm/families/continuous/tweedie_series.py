@@ -18,12 +18,11 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
 from drm.families.special import divergence, require_order, stirling_derivatives
+from drm.lazy import custom_jvp, jax, jnp
 
 # The partial derivatives of one function, by their orders in log m and in log alpha.
 type Partials = dict[tuple[int, int], Array]
@@ -37,7 +36,14 @@ def log_series(log_m: Array, log_alpha: Array) -> Array:
     return _jet(0, *jnp.broadcast_arrays(jnp.asarray(log_m, float), jnp.asarray(log_alpha, float)))[0, 0]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _jet_rule(order: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Partials, Partials]:
+    f, keys = _jet(order + 1, *primals), _orders(order)
+    return {key: f[key] for key in keys}, {
+        (a, b): f[a + 1, b] * tangents[0] + f[a, b + 1] * tangents[1] for a, b in keys
+    }
+
+
+@custom_jvp(_jet_rule, static=(0,))
 def _jet(order: int, log_m: Array, log_alpha: Array) -> Partials:
     """All partial derivatives up to an order. Nothing differentiates the loop, so its length may follow the data."""
     require_order(order)
@@ -64,14 +70,6 @@ def _jet(order: int, log_m: Array, log_alpha: Array) -> Partials:
     zeros = dict.fromkeys(peak, jnp.zeros_like(m))
     _, total = jax.lax.while_loop(lambda state: jnp.any(state[0] < count), add, (0, zeros))
     return {key: peak[key] + value for key, value in _log(total).items()}
-
-
-@_jet.defjvp
-def _(order: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Partials, Partials]:
-    f, keys = _jet(order + 1, *primals), _orders(order)
-    return {key: f[key] for key in keys}, {
-        (a, b): f[a + 1, b] * tangents[0] + f[a, b + 1] * tangents[1] for a, b in keys
-    }
 
 
 def _term(order: int, log_m: Array, log_alpha: Array, wide: Array, at: Array, log_weight: Array) -> Partials:

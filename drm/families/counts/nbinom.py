@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -11,6 +10,7 @@ from drm.families.base import Columns
 from drm.families.counts.poisson import Count, poisson_draws, poisson_log_density
 from drm.families.links import LOG, Link, log_mean
 from drm.families.special import exp_remainder, log_softplus, softplus, stirling, trigamma
+from drm.lazy import jnp
 
 
 def nbinom_log_density(y: Columns, log_mu: Array, log_size: Array, name: str = "y") -> Array:

@@ -1,6 +1,5 @@
 """The Poisson distribution, and what the other counts take from it."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -9,6 +8,7 @@ from drm.families.base import Columns, LinkedFamily
 from drm.families.links import Link, log_mean
 from drm.families.special import exp_remainder, log_factorial_remainder
 from drm.families.support import COUNTS
+from drm.lazy import jnp
 
 
 def count_columns(counts: Array, name: str = "y") -> dict[str, Array]:

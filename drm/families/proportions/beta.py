@@ -1,6 +1,5 @@
 """The beta distribution, by its mean and precision."""
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -9,6 +8,7 @@ from drm.families.base import Columns, LinkedFamily, log_spread
 from drm.families.links import LOG, Link, log_probabilities, probabilities
 from drm.families.special import LOG_2PI, divergence, stirling, trigamma
 from drm.families.support import OPEN_UNIT
+from drm.lazy import jnp
 
 
 class Beta(LinkedFamily):

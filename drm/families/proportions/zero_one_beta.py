@@ -1,6 +1,5 @@
 """The beta distribution with point masses at 0 and 1."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from drm.arrays import Array
@@ -10,6 +9,7 @@ from drm.families.partial import log_density_where, log_odds, prepare_where, sta
 from drm.families.proportions.beta import Beta
 from drm.families.special import softplus
 from drm.families.support import CLOSED_UNIT, OPEN_UNIT
+from drm.lazy import jnp
 
 
 class ZeroOneBeta(LinkedFamily):
