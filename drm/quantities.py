@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drm.arrays import Array
-from drm.description import Description
+from drm.description import Description, Response
 from drm.effects.block import Block
 from drm.effects.covariances import Correlated, LowRank
 from drm.effects.parameters import Parameter, Values
@@ -110,6 +110,12 @@ def _natural(parameter: Parameter, values: Values) -> Array:
     return parameter.natural(values[parameter.name])
 
 
+def _thresholds(response: Response, values: Values) -> Array:
+    """Without a first cutpoint that is fixed at 0."""
+    assert response.cutpoints is not None
+    return response.thresholds(values)[..., -response.cutpoints.size :]
+
+
 def parameters(description: Description) -> dict[str, Derived]:
     """Every parameter of a model, under the name that it has in `idata`."""
     found = {}
@@ -124,10 +130,8 @@ def parameters(description: Description) -> dict[str, Derived]:
             found[label] = Derived(partial(_inverse_link, link, name), [""], LINK_SUPPORTS.get(link.name, "real"), True)
     for response in description.responses:
         if cutpoints := response.cutpoints:
-            fixed = response.family.cutpoints - cutpoints.size
-            found[cutpoints.name.replace("cutpoint_gaps", "cutpoints")] = Derived(
-                lambda values, r=response, fixed=fixed: r.thresholds(values)[..., fixed:], cutpoints.labels, basic=True
-            )
+            name = cutpoints.name.replace("cutpoint_gaps", "cutpoints")
+            found[name] = Derived(partial(_thresholds, response), cutpoints.labels, basic=True)
     for block in estimated_blocks(description):
         labels = block.labels
         if members := constant_sds(block):
@@ -138,7 +142,7 @@ def parameters(description: Description) -> dict[str, Derived]:
             scales = {name: [sds[m] for m in pair if m in sds] for name, pair in zip(names, pairs)}
             function = partial(correlations_of, block)
             found[f"cor_{block.name}"] = Derived(function, names, "correlation", True, scales=scales)
-        for each in filter(None, [block.mixture, block.rho != 0 and block.shape]):
+        for each in filter(None, [block.mixture, block.shape if block.rho != 0 else None]):
             support = "proportion" if each.support == "angle" else each.support
             found[each.name] = Derived(partial(_natural, each), [""], support, True)
     return found

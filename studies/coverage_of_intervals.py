@@ -4,7 +4,8 @@
 
 Each group has 8 rows, a random intercept (SD 0.8) and slope (SD 0.5), correlated 0.4. The fixed effects are an
 intercept, the slope of a predictor that varies within groups, and that of a treatment given to half the groups.
-Every fit is by ML, the default. It exits with 1 unless the default intervals cover 92% to 98% at 50 groups, and at least 90% at 10.
+Every fit is by ML, the default.
+It exits with 1 unless the default intervals cover 92% to 98% at 50 groups, and at least 90% at 10.
 """
 
 import argparse

@@ -39,23 +39,24 @@ def plain(text: object) -> str:
 
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")  # Okabe and Ito's
-GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
+GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 0.5}
 
 
 def colours(count: int) -> list[Any]:
     return list(COLOURS[:count] if count <= len(COLOURS) else pyplot().get_cmap("turbo")(np.linspace(0, 1, count)))
 
 
-def dots(count: int) -> dict[str, Any]:
+def dots(count: int, **style: Any) -> dict[str, Any]:
     """The style of a scatter of so many points, which fade as they crowd."""
     alpha, size = float(np.clip(12 / np.sqrt(count), 0.08, 0.6)), 14 if count < 2000 else 4
-    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 5000}
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 5000} | style
 
 
 def given_or_new(axes: "Sequence[Axes] | Axes | None", count: int, **layout: Any) -> "list[Axes]":
     """The caller's axes, if there are enough of them, or else new panels."""
     if axes is None:
         return panels(count, **layout)
-    if len(found := list(np.ravel(axes))) < count:  # type: ignore[arg-type]
+    found = np.asarray(axes, object).ravel().tolist()
+    if len(found) < count:
         raise ValueError(f"This plot has {count} panels, but was given {len(found)} axes.")
     return found[:count]

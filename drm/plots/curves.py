@@ -55,7 +55,7 @@ def plot_parameter(
         at[by] = np.quantile(table.column(by), [0.1, 0.5, 0.9])  # type: ignore[arg-type]
     grid = fit.prediction_grid([x, *filter(None, [by])], at, points=80)
     found = fit.predict_parameters(grid, dpar, prob=prob, **options).dropna(subset="estimate")
-    keys = [key for key in dict.fromkeys([by, *at, str(fit.stratum), "response"]) if key != x and key in found]
+    keys = [key for key in dict.fromkeys([by or x, *at, str(fit.stratum), "response"]) if key != x and key in found]
     keys = [key for key in keys if found[key].nunique() > 1]
     curves = [(", ".join(_text(key)), part) for key, part in found.groupby(keys, sort=False)] if keys else [("", found)]
     levels = list(dict.fromkeys(_text(found[x])))
@@ -113,7 +113,7 @@ def _show_data(
         place = pd.Index(levels).get_indexer(pd.Index(text(x)))
         where = np.where(place < 0, np.nan, place + np.random.default_rng(0).uniform(-0.3, 0.3, len(y)))
     shades = [palette.get(", ".join(key), "0.5") for key in zip(*map(text, keys))] or "0.45"
-    ax.scatter(where, y, c=shades, zorder=0, **dots(len(y)) | {"alpha": dots(len(y))["alpha"] * 0.6})
+    ax.scatter(where, y, c=shades, zorder=0, **dots(3 * len(y)))
     return True
 
 

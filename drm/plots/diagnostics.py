@@ -29,9 +29,9 @@ def _normal_plot(ax: "Axes", r: Floats) -> None:
     some = np.unique(np.concatenate([k[:200], k[:: max(1, n // 500)], k[-200:]]))
     band = (special.ndtri(special.betaincinv(some, n + 1 - some, p)) for p in (0.025, 0.975))
     expected = special.ndtri((k - 0.5) / n)
-    ax.fill_between(expected[some - 1], *band, color="0.9", linewidth=0)
-    ax.axline((0, 0), slope=1, **GUIDE | {"zorder": 1})
-    ax.scatter(expected, np.sort(r), color=COLOURS[0], zorder=2, **dots(n) | {"alpha": 0.7})
+    ax.fill_between(expected[some - 1], *band, color="0.9", linewidth=0, zorder=0)
+    ax.axline((0, 0), slope=1, **GUIDE)
+    ax.scatter(expected, np.sort(r), color=COLOURS[0], zorder=2, **dots(n, alpha=0.7))
     ax.set_xlabel("Normal quantile")
 
 

@@ -44,7 +44,7 @@ def plot_coefficients(
     prob: float = 0.95,
     axes: "Sequence[Axes] | None" = None,
 ) -> "list[Axes]":
-    """The coefficients of `coef_table`, in a panel for each formula. Intercepts are left out unless they are all there is.
+    """The coefficients of `coef_table`, in a panel for each formula. Intercepts are left out, if there is more.
 
     >>> import drm
     >>> fit = drm.fit(drm.bf("body_mass_g ~ sex + species", "sigma ~ sex"), drm.datasets.penguins())
@@ -195,8 +195,10 @@ def plot_funnel(fit: "Fit", response: str | None = None, prob: float = 0.95, ax:
     z, errors = special.ndtri((1 + checked_prob(prob)) / 2), np.linspace(0, 1.08 * error[~np.isnan(y)].max(), 60)
     ax.fill_betweenx(errors, centre - z * errors, centre + z * errors, color="0.92", zorder=0)
     for side in (-1, 1):
-        ax.plot(centre + side * z * np.sqrt(errors**2 + heterogeneity), errors, **GUIDE | {"zorder": 1})
+        ax.plot(centre + side * z * np.sqrt(errors**2 + heterogeneity), errors, **GUIDE)
     ax.axvline(centre, color="0.4", linewidth=0.8)
-    ax.scatter(x, error, color=COLOURS[0], zorder=3, **dots(len(y)) | ({"s": 28, "alpha": 0.8} if len(y) < 200 else {}))
+    ax.scatter(
+        x, error, color=COLOURS[0], zorder=3, **(dots(len(y), s=28, alpha=0.8) if len(y) < 200 else dots(len(y)))
+    )
     ax.set(ylim=(errors[-1], 0), ylabel="Standard error", xlabel=plain(name if x is y else f"Residual of {name}"))
     return ax

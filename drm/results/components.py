@@ -69,14 +69,15 @@ class Components:
                 found += [Part(label, response, within, location) for label, location in zip(labels, locations)]
         return sorted(found, key=lambda part: code[part.response.rows[part.within[0]]])
 
-    def _reduce(self, by_dpar: Callable[[str], Array], reduce: Callable[..., Floats], leading: tuple) -> Floats:
+    def _reduce(self, by_dpar: Callable[[str], Array], reduce: Callable[..., Array], leading: tuple) -> Floats:
         whole = {dpar: by_dpar(dpar) for dpar in dict.fromkeys(part.location for part in self.parts)}
         whole = {dpar: np.broadcast_to(x, (*leading, self.rows.size)) for dpar, x in whole.items()}
         return np.stack([reduce(whole[p.location][..., p.response.rows[p.within]], axis=-1) for p in self.parts], -1)
 
     def variances(self, values: Values) -> Variances:
         rows, leading = self.rows, np.shape(next(iter(values.values())))[:-1]
-        eta, blocks, related = rows.predictors(values, rows.effects(values, {})), {}, {}
+        eta = rows.predictors(values, rows.effects(values, {}))
+        blocks, related = dict[str, Floats](), dict[str, Floats]()
         for reach in rows.reaches:
             following = [field for field in reach.fields if field.source is reach.block.source]
             for found, fields in ((blocks, reach.fields), (related, following)):

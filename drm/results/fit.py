@@ -13,7 +13,7 @@ from drm.formula import Name
 from drm.laplace.quadrature import laplace_error
 from drm.plots import curves, diagnostics, forests
 from drm.quantities import Derived
-from drm.results import checks, components, grids, intervals, prediction, refitting, saving, tables
+from drm.results import checks, components, dispersion, grids, intervals, prediction, refitting, saving, tables
 from drm.results.bootstrap import at_a_maximum, bootstrap
 from drm.results.imputation import impute
 from drm.results.ranef import ranef
@@ -154,8 +154,8 @@ class Fit:
     marginal_means = grids.marginal_means
     contrasts = grids.contrasts
     check = checks.check
-    dispersion_test = checks.dispersion_test
-    zeros_test = checks.zeros_test
+    dispersion_test = dispersion.dispersion_test
+    zeros_test = dispersion.zeros_test
     refit = refitting.refit
     refit_over = refitting.refit_over
     cross_validate = cross_validate

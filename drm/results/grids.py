@@ -38,7 +38,7 @@ def _codings(description: Description, dpar: str | None) -> list[Coding]:
 
 def predictors_of(fit: "Fit", dpar: str | None = None) -> dict[str, bool]:
     """The columns of the user's data that the formulas read, apart from groupings, and whether each is categorical."""
-    description, found = fit.estimates.description, {}
+    description, found = fit.estimates.description, dict[str, bool]()
     for coding in _codings(description, dpar):
         coded = {name for expr in coding.levels if str(expr).startswith(_FACTORS) for name in names(expr)}
         for name in (name for name in coding.reads if name in fit.model.data):
@@ -84,7 +84,7 @@ def prediction_grid(
     >>> fit.prediction_grid("sex").round().values.tolist()
     [['female', 201.0], ['male', 201.0]]
     """
-    predictors, table, axes = predictors_of(fit), fit.estimates.description.table, {}
+    predictors, table, axes = predictors_of(fit), fit.estimates.description.table, dict[str, Any]()
     for name in _listed(focal):
         levels = _levels(fit, name)
         grouping = name not in predictors and any(name in map(str, b.group) for b in fit.estimates.description.blocks)

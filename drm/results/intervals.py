@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 METHODS = ("wald", "satterthwaite", "profile", "bootstrap")
 HESSIANS = 25  # what the two limits of a profile usually take
-BUDGET = 6e10  # rough nanoseconds of profiling, past which the default is Wald's interval
+BUDGET, MOST_PROFILES = 1.5e10, 40  # past so many rough nanoseconds or profiles, the default is Wald's interval
 
 
 class Intervals:
@@ -54,7 +54,7 @@ class Intervals:
             return ["wald"] * len(chosen)
         count = sum(len(derived.labels) for _, derived in chosen if derived.coefficients not in self.with_df)
         cost = count * HESSIANS * self.estimates.marginal.gradient_cost * self.estimates.marginal.hessian_cost
-        others = "profile" if cost < BUDGET else "wald"
+        others = "profile" if cost < BUDGET and count <= MOST_PROFILES else "wald"
         return ["satterthwaite" if derived.coefficients in self.with_df else others for _, derived in chosen]
 
     def wald(self, derived: Derived) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def confint(
 
     `method` is "wald", "satterthwaite", "profile", or "bootstrap" with the options of `bootstrap`. Under ML and REML
     the default is Satterthwaite's for the mean's coefficients and the profile for the rest, both from the restricted
-    likelihood; or Wald's where profiles would take minutes. Under MAP it is Wald's, and under NUTS the posterior's.
+    likelihood; or Wald's where profiles would be slow. Under MAP it is Wald's, and under NUTS the posterior's.
 
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
@@ -128,7 +128,7 @@ def confint(
         method, options = bootstrap(fit, **options), {}
     if options:
         raise TypeError(f"confint() has no argument '{min(options)}'. The level is prob=, and n= is for the bootstrap.")
-    tables = []
+    tables, limits = [], dict[str, Any]()
     for (name, derived), default in zip(chosen, intervals.defaults(chosen)):
         if isinstance(method, Bootstrap):
             found = method.summarise(derived, prob)

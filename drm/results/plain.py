@@ -1,4 +1,4 @@
-"""A model's inputs as plain data: JSON, beside a list of numeric arrays. Reading them back runs no code of the file's."""
+"""A model's inputs as plain data: JSON, beside a list of numeric arrays. Reading them back runs no code."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,7 @@
 """The random effects themselves: at the levels in the data, and at ancestors, tips and relatives without any."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -79,7 +79,8 @@ def _absorbed(rows: Rows, block: Block, values: Values, eta: Predictors) -> tupl
     prior = sum(f.factor.squared().apply(values, f.spread[:, None] ** 2 * np.ones(f.factor.rank)) for f in fields)
     score, information = np.zeros((2, *eta["mu"].shape[:-1], len(block.levels), len(block.members) + 1))
     for incidence in (each for each in block.working_incidences if each.dpar == "mu"):
-        cells, z = (..., incidence.level[:, None], incidence.member), incidence.design.value
+        cells: Any = ..., incidence.level[:, None], incidence.member
+        z = incidence.design.value
         np.add.at(score, cells, z * weighted[..., None])
         np.add.at(information, cells, z * z * precision[..., None])
     return prior * score[..., :-1], (prior - prior**2 * information[..., :-1]).clip(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -69,7 +69,7 @@ def _require_comparable(fits: Mapping[str, "Fit"]) -> None:
                 f"{pair} were fitted to different rows ({reference.nobs:,} and {fit.nobs:,}), so their likelihoods "
                 "cannot be compared. Drop the rows that either lacks, and fit both again."
             )
-        if not np.array_equal(*(x[np.lexsort(x.T)] for x in (own, cells)), equal_nan=True):
+        if not np.array_equal(own[np.lexsort(own.T)], cells[np.lexsort(cells.T)], equal_nan=True):
             raise ValueError(
                 f"{pair} have different responses or weights, so their likelihoods cannot be compared. In place of "
                 "log(y), give y itself the family 'lognormal'."
@@ -121,7 +121,7 @@ def _spans(large: Sequence[Design], small: Sequence[Design], shift: Floats | flo
     """Whether a mixture of all the columns of `small`, plus `shift`, lies among the columns of `large`."""
     x = sparse.hstack([design.sparse() for design in large], "csr")
     x = x @ sparse.diags_array(1 / np.sqrt((x**2).sum(axis=0).clip(1e-300)))
-    target = shift + sum(d.sparse() @ (2 + np.cos(np.arange(d.columns) ** 2.0)) for d in small)
+    target: Any = shift + sum(d.sparse() @ (2 + np.cos(np.arange(d.columns) ** 2.0)) for d in small)
     left = target - x @ np.linalg.lstsq((x.T @ x).toarray(), x.T @ target)[0]
     return bool(left @ left <= 1e-10 * (target @ target) + 1e-20 * np.sum(np.square(shift)))
 

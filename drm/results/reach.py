@@ -155,7 +155,7 @@ class Reach:
     def scores(self, field: Field, values: Values, nodes: Floats, rng: np.random.Generator | None = None) -> Floats:
         """From nodes (..., nodes, rank) to (..., slots, rank). `rng` adds what the nodes leave open at new levels."""
         place = self._places[field.name]
-        node, weight = (table[place] for table in field.weights)
+        node, weight = field.weights[0][place], field.weights[1][place]
         scores = (nodes[..., node, :] * weight[:, :, None]).sum(-2)
         if len(new := np.flatnonzero(place < 0)):
             flat = scores.reshape(-1, *scores.shape[-2:])
@@ -180,7 +180,7 @@ class Reach:
                 nodes[own] += (drawn * np.sqrt(share)[:, None]).transpose(1, 0, 2)
         return self.scores(field, values, nodes if count else nodes[0], rng)
 
-    def as_written(self, effects: Floats) -> Floats:
+    def as_written(self, effects: Array) -> Floats:
         return effects if self.block.basis is None else effects @ self.block.basis.T
 
     def effects(self, values: Values, nodes: Nodes) -> Floats:
@@ -206,7 +206,7 @@ class Reach:
     def noise(self, values: Values, rng: np.random.Generator, count: int | None = None) -> Array:
         """A draw, or `count` of them, of what the effects add to their expectation."""
         parts = [field.factor.apply(values, self.draw(field, values, rng, count)) for field in self.open_fields]
-        return self.as_written(sum(parts)) if parts else 0.0  # type: ignore[arg-type]
+        return self.as_written(sum(parts)) if parts else 0.0
 
     def open_variance(self, field: Field, values: Values) -> Floats:
         """The variance of that draw in each slot's scores."""
@@ -219,7 +219,7 @@ class Reach:
     def score_slopes(self, field: Field, values: Values, incidence: Incidence) -> sparse.csr_array:
         """d eta / d scores, rows by (slots, rank)."""
         factor, slots, members = field.factor, len(self.level), len(self.block.members)
-        met = replace(incidence.design, index=incidence.member, columns=members).sparse()
+        met = replace(incidence.design, index=incidence.member.astype(np.int32), columns=members).sparse()
         met = (met if self.block.basis is None else met @ sparse.csr_array(self.block.basis)).tocoo()
         places = met.row, incidence.level[met.row] * members + met.col
         design = sparse.csr_array((met.data, places), shape=(len(incidence.level), slots * members))
@@ -280,7 +280,7 @@ def _level_design(model: Regression, table: Table, known: Ints) -> Design:
 
 
 def _interpolation(a: Floats) -> Iterator[tuple[float, Ints, Floats]]:
-    """Many values of a shape as linear mixtures of a few: each knot, the values that have a share of it, and that share."""
+    """Many values of a shape as linear mixtures of a few: each knot, the values with a share of it, and that share."""
     knots = a[:1] if (a == a[0]).all() else np.unique(a)
     if len(knots) > KNOTS:
         knots = np.quantile(knots, np.linspace(0, 1, KNOTS if np.ptp(knots) > 1e-3 else 2))

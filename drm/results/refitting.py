@@ -60,7 +60,7 @@ def quietly(function: Any, *args: Any, **options: Any) -> "Fit":
 def _replicate(fit: "Fit", parameters: Any, job: tuple[dict[str, Any], int]) -> tuple[float, pd.DataFrame]:
     objects, seed = job
     again = quietly(refit, fit, objects.get("data"), env={k: v for k, v in objects.items() if k != "data"}, seed=seed)
-    rows = {}
+    rows: dict[str, tuple] = {}
     for name, derived in select(again, parameters):
         found = again.estimates.summarise(derived.function, 0.95, derived.support)
         rows |= {full_name(name, label): (*x, derived.support) for label, *x in zip(derived.labels, *found[:2])}
@@ -68,7 +68,7 @@ def _replicate(fit: "Fit", parameters: Any, job: tuple[dict[str, Any], int]) -> 
 
 
 class Pooled:
-    """Many fits of one model. `estimates`, `errors` and `loglik` have a row for each; `failures` says why any is absent."""
+    """Many fits of one model. `estimates`, `errors` and `loglik` have a row for each that is not among `failures`."""
 
     def __init__(self, outcomes: parallel.Outcomes) -> None:
         self.failures, tables = outcomes.failures, {at: table for at, (_, table) in outcomes.results.items()}

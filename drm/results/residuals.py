@@ -42,7 +42,7 @@ def quantile_residuals(rows: Rows, values: Values, eta: Predictors, rng: np.rand
 
 
 def drawn_quantile_residuals(fit: "Fit", rng: np.random.Generator) -> Floats:
-    """Given one draw of the effects, and not their shrunken estimates, residuals of a true model are standard normal."""
+    """Given one draw of the effects, and not their shrunken estimates, a true model's residuals are standard normal."""
     rows = Rows(fit, errors="known")
     values, eta = next(uncertainty.predictor_draws(fit.estimates, rows, 1, rng, at_estimates=True))
     return quantile_residuals(rows, {k: x[0] for k, x in values.items()}, {k: x[0] for k, x in eta.items()}, rng)

@@ -131,7 +131,7 @@ def simulate(
         kind = pd.CategoricalDtype(response.family.levels, bool(response.family.cutpoints))  # type: ignore[attr-defined]
         return table.apply(lambda codes: pd.Categorical.from_codes(codes.astype(int), dtype=kind))
     for each in (each for each in rows.responses if each.family.categorical):  # stacked with other families
-        labels = np.array(each.family.levels, object)  # type: ignore[attr-defined]
+        labels = np.array(each.family.levels, "O")  # type: ignore[attr-defined]
         table = table.astype(object)
         table.iloc[each.rows] = labels[y[:, each.rows, 0].T.astype(int)]
     return table

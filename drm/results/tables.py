@@ -113,7 +113,7 @@ def sds(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
     """
     estimates, rows, prob = fit.estimates, list[tuple](), checked_prob(prob)
     for block in estimated_blocks(estimates.description):
-        found = {}
+        found: dict[Any, tuple] = {}
         if members := constant_sds(block):
             summary = estimates.summarise(partial(sds_of, block), prob, "positive")
             found = {m: (*numbers, False) for m, numbers in zip(members, zip(*summary))}
@@ -140,7 +140,7 @@ def corpairs(fit: "Fit", level: str | None = None, prob: float = 0.95) -> pd.Dat
     if level is not None:
         choice("level", level, dict.fromkeys(["group", "residual", *(block.level for block in blocks)]))
     for block in (block for block in blocks if level in (None, block.level)):
-        found = {}
+        found: dict[Any, tuple] = {}
         if pairs := constant_pairs(block):
             summary = estimates.summarise(partial(correlations_of, block), prob, "correlation")
             zero, undefined = set(at_zero(block, estimates.values)), (np.nan, np.nan, -1.0, 1.0)

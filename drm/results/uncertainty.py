@@ -19,7 +19,7 @@ from drm.effects.parameters import Values
 from drm.estimates import Draws, Estimates, Summary
 from drm.laplace.approximation import Approximation
 from drm.results.rows import Predictors, Rows
-from drm.sparse import Factor
+from drm.sparse import BorderedFactor, Factor
 
 STEP = 1e-6  # in the working parameters, and in units of a predictor
 BATCH = 1_000_000  # numbers in an array that has an axis for draws or directions
@@ -46,7 +46,7 @@ def draw_count(rows: Rows, most: int = DRAWS) -> int:
 def predictor_draws(
     estimates: Estimates, rows: Rows, count: int, rng: np.random.Generator, at_estimates: bool = False
 ) -> Iterator[tuple[Values, dict[str, Floats]]]:
-    """Batches of joint draws of the parameters and the predictors. `at_estimates` holds a maximum's parameters there."""
+    """Batches of joint draws of the parameters and the predictors. `at_estimates` fixes a maximum's parameters."""
     for values, effects in effect_draws(estimates, rows, count, rng, at_estimates):
         yield values, rows.predictors(values, effects)
 
@@ -199,7 +199,7 @@ def _through_effects(
     return variance
 
 
-def quadratic_forms(factor: Factor, matrix: sparse.csr_array) -> Floats:
+def quadratic_forms(factor: Factor | BorderedFactor, matrix: sparse.csr_array) -> Floats:
     """The diagonal of A H^-1 A'. The selected inverse serves any row whose nodes H already joins, as a fitted row's."""
     pattern, count = factor.pattern, matrix.shape[0]
     forms, widths = np.zeros(count), np.diff(matrix.indptr)

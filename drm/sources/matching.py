@@ -22,7 +22,7 @@ def locate(levels: Iterable[str], labels: Iterable[str], origin: str) -> Ints:
         loose = {name: i for i, name in enumerate(spaced) if count[name] == 1}
         found = [place.get(level, loose.get(level.replace("_", " "))) for level in levels]
         if missing := [level for level, i in zip(levels, found) if i is None]:
-            hint = suggestion(missing[0], labels)
+            hint = suggestion(missing[0], labels, most=3)
             raise DataError(
                 f"{listing(missing)} {'is' if len(missing) == 1 else 'are'} in the data but not in {origin}. "
                 f"Correct the spelling, extend {origin}, or drop those rows. For '{missing[0]}': {hint}"

@@ -115,7 +115,14 @@ def test_levels_without_data_are_kriged_with_all_their_uncertainty(term):
 
 def test_ranef_gives_ancestors_and_tips_without_data():
     tree = drm.read_tree("(((a:1,b:1)ab:1,c:2)abc:1,(d:2,e:2)de:1);")
-    shared = pd.DataFrame([[3, 2, 1, 0, 0], [2, 3, 1, 0, 0], [1, 1, 3, 0, 0], [0, 0, 0, 3, 1], [0, 0, 0, 1, 3], [2, 2, 1, 0, 0]], [*"abcde", "ab"], list("abcde")) / 3  # fmt: skip
+    shared = (
+        pd.DataFrame(
+            [[3, 2, 1, 0, 0], [2, 3, 1, 0, 0], [1, 1, 3, 0, 0], [0, 0, 0, 3, 1], [0, 0, 0, 1, 3], [2, 2, 1, 0, 0]],
+            [*"abcde", "ab"],
+            list("abcde"),
+        )
+        / 3
+    )
     data = pd.DataFrame({"sp": list("aabbccdd"), "y": [2.1, 2.5, 1.4, 1.9, 0.2, 0.9, -1.5, -1.1]})
     fit = drm.fit("y ~ phylo(1 | sp, tree = tree)", data, env={"tree": tree})
     K = fit.sds()["estimate"].item() ** 2 * shared[data["sp"]]
@@ -180,7 +187,9 @@ def test_averages_over_the_effects_match_quadrature_and_closed_forms():
 
 
 def test_an_average_takes_account_of_correlation_between_dpars():
-    fit = drm.fit(drm.bf("p ~ (1 | q | g)", "hu ~ (1 | q | g)"), DATA.assign(p=DATA["p"] * (DATA["k"] > 1)), family="hurdle_gamma")  # fmt: skip
+    fit = drm.fit(
+        drm.bf("p ~ (1 | q | g)", "hu ~ (1 | q | g)"), DATA.assign(p=DATA["p"] * (DATA["k"] > 1)), family="hurdle_gamma"
+    )
     (sd, gate), r = fit.sds()["estimate"], fit.corpairs()["estimate"].item()
     tilted = stats.norm(fit.coef("hu").item() + r * sd * gate, gate)  # E exp(b) f(c) = exp(v / 2) E f(c + cov(b, c))
     expected = np.exp(fit.coef().item() + sd**2 / 2) * tilted.expect(lambda t: special.expit(-t))
@@ -245,7 +254,9 @@ def test_a_missing_response_is_imputed_from_its_partner():
 @pytest.mark.parametrize("term", ["dep(1 | unit)", "latent(1 | unit, d = 1, unique = TRUE)"])
 def test_a_missing_trait_is_predicted_from_the_units_others(term):
     rng = np.random.default_rng(0)
-    wide = pd.DataFrame(np.outer(rng.normal(size=80), [1, 0.8, -1, 0.6]) + 0.5 * rng.normal(size=(80, 4)), columns=list("abcd"))  # fmt: skip
+    wide = pd.DataFrame(
+        np.outer(rng.normal(size=80), [1, 0.8, -1, 0.6]) + 0.5 * rng.normal(size=(80, 4)), columns=list("abcd")
+    )
     wide.loc[0, "a"] = np.nan
     fit = gllvm.fit(f"traits(a, b, c, d) ~ 1 + {term}", wide.assign(unit=wide.index))
     S, mean = fit.extract_sigma(link_residual="none").to_numpy(), fit.coef().to_numpy()
@@ -260,7 +271,10 @@ def test_a_missing_trait_is_predicted_from_the_units_others(term):
 def test_stacked_traits_keep_their_own_families():
     families = {"y": "gaussian", "n": "poisson", "o": "cumulative_logit"}
     fit = gllvm.fit("traits(y, n, o) ~ 1 + x + indep(1 | g)", DATA, family=families, method="ml")
-    link, mean = (fit.predict(DATA.iloc[[5, 2]], *args, **how).unstack() for args, how in [((), {"scale": "link"}), (("mean",), {})])  # fmt: skip
+    link, mean = (
+        fit.predict(DATA.iloc[[5, 2]], *args, **how).unstack()
+        for args, how in [((), {"scale": "link"}), (("mean",), {})]
+    )
     assert_allclose(mean[["y", "n"]], np.column_stack([link["y"], np.exp(link["n"])]))
     assert_allclose(mean.stack(), fit.fitted()[mean.stack().index])
     assert fit.sigma().unstack().notna().all().to_dict() == {"y": True, "n": False, "o": False}
@@ -282,7 +296,9 @@ def test_grids_and_parameter_tables():
     grid = fit.prediction_grid(["x", "o"], at={"z": [-1, 1]}, points=5)
     assert grid.nunique().to_dict() == {"x": 5, "o": 3, "z": 2, "f": 1} and set(grid["f"]) == {"c"}
     found = fit.predict_parameters(grid, prob=0.9)
-    assert found[["dpar", "method", "prob"]].drop_duplicates().values.tolist() == [[d, "wald", 0.9] for d in ("mu", "sigma", "sd(g)")]  # fmt: skip
+    assert found[["dpar", "method", "prob"]].drop_duplicates().values.tolist() == [
+        [d, "wald", 0.9] for d in ("mu", "sigma", "sd(g)")
+    ]
     assert_allclose(found.query("dpar == 'mu'")["estimate"], fit.predict(grid, effects="population"))
     sd, X = found.query("dpar == 'sd(g)'"), np.column_stack([np.ones(30), grid["z"]])
     error = np.sqrt(np.einsum("ij,jk,ik->i", X, fit.vcov().iloc[-2:, -2:], X))

@@ -62,7 +62,10 @@ def test_the_bootstrap_gives_the_exact_f_test():
 
 
 def test_latent_factors_need_the_bootstrap():
-    fits = [gllvm.fit(f"traits(x, y, z, h) ~ 1 + latent(1 | g, d = {d}, unique = FALSE)", DATA.assign(h=DATA["n"] / 2)) for d in (1, 2)]  # fmt: skip
+    fits = [
+        gllvm.fit(f"traits(x, y, z, h) ~ 1 + latent(1 | g, d = {d}, unique = FALSE)", DATA.assign(h=DATA["n"] / 2))
+        for d in (1, 2)
+    ]
     with pytest.raises(ValueError, match="number of latent factors.*bootstrap"):
         drm.lrt(*fits)
     assert 0 < drm.lrt(*fits, method="bootstrap", n=9)["p_value"] <= 1
@@ -87,8 +90,12 @@ def test_likelihoods_of_different_things_are_refused(compare):
         ("densities", fit("n ~ 1"), fit("n ~ x as poisson")),
         ("different methods", fit("y ~ x"), fit("y ~ x + (1 | g)", method="reml")),
         ("different fixed effects", fit("y ~ 1", method="reml"), fit("y ~ x", method="reml")),
-        ("different fixed effects", fit("y ~ x", method="reml"), fit("y ~ x + (1 | g)", DATA.eval("x = 2 * x"), method="reml")),
-    ]  # fmt: skip
+        (
+            "different fixed effects",
+            fit("y ~ x", method="reml"),
+            fit("y ~ x + (1 | g)", DATA.eval("x = 2 * x"), method="reml"),
+        ),
+    ]
     for message, *fits in pairs:
         with pytest.raises(ValueError, match=message):
             compare(*fits)

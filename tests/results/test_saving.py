@@ -40,16 +40,30 @@ def tiers(folder):
     V = sparse.kron(sparse.eye_array(30), [[0.3, 0.1], [0.1, 0.2]])
     env = {"tree": path, "V": V, "m_": drm.mesh(XY, nodes=60), "K": K, "names": ["a", "b", "c", "d"], "degree": 2}
     fits = {
-        "gaussian": drm.fit(drm.bf("a ~ poly(year, degree) + (1 + year | sp)", "sigma ~ f"), DATA, env=env, method="reml", weights=1 + G % 2),
-        "bivariate": drm.fit(drm.bf("mvbind(a, b) ~ f + (1 | p | sp)", "rho12 ~ f"), DATA, method="map", priors={"b_mu1": Normal(0, 3)}),
+        "gaussian": drm.fit(
+            drm.bf("a ~ poly(year, degree) + (1 + year | sp)", "sigma ~ f"),
+            DATA,
+            env=env,
+            method="reml",
+            weights=1 + G % 2,
+        ),
+        "bivariate": drm.fit(
+            drm.bf("mvbind(a, b) ~ f + (1 | p | sp)", "rho12 ~ f"), DATA, method="map", priors={"b_mu1": Normal(0, 3)}
+        ),
         "meta": drm.fit("b ~ f + meta_V(V = V)", DATA, env=env),
         "structured": drm.fit("b ~ phylo(1 | sp, tree = tree, rho = NULL) + ar1(1 | sp, time = t)", DATA, env=env),
         "mesh": drm.fit("c ~ spatial(1 | sp, mesh = m_, range = 0.5) + relmat(0 + t | sp, K = K)", DATA, env=env),
         "families": drm.fit("n ~ f + (1 | sp)", DATA, family=drm.families.poisson, quadrature=7),
-        "gllvm-gaussian": gllvm.fit("traits(all_of(names)) ~ 1 + phylo_latent(1 | sp, tree = tree, d = 1, unique = TRUE)", DATA, env=env),
-        "gllvm-families": gllvm.fit("traits(n, m, b) ~ 1 + latent(1 | sp, d = 1, unique = FALSE)", DATA, family={"n": "poisson", "m": "nbinom2", "b": "gaussian"}),
+        "gllvm-gaussian": gllvm.fit(
+            "traits(all_of(names)) ~ 1 + phylo_latent(1 | sp, tree = tree, d = 1, unique = TRUE)", DATA, env=env
+        ),
+        "gllvm-families": gllvm.fit(
+            "traits(n, m, b) ~ 1 + latent(1 | sp, d = 1, unique = FALSE)",
+            DATA,
+            family={"n": "poisson", "m": "nbinom2", "b": "gaussian"},
+        ),
         "nuts": drm.fit("b ~ f + (1 | sp)", DATA, method="nuts", draws=200, tune=200, chains=2, seed=1),
-    }  # fmt: skip
+    }
     for name, fit in fits.items():
         fit.save(folder / f"{name}.nc", xr.DataTree())
     path.unlink()
