@@ -173,5 +173,8 @@ def check(fit: "Fit", seed: int | None = 0) -> Check:
         findings.append(("maxima", MAXIMA.format(len(close) + 1)))
     findings += [*_boundaries(fit), *_limits(fit)]
     if fit.converged or fit.method == "nuts":
-        findings += [*_counts(fit, seed), *_residuals(fit, seed)]
+        try:
+            findings += [*_counts(fit, seed), *_residuals(fit, seed)]
+        except NotImplementedError as error:  # a user's family
+            findings.append(("unchecked", f"The residuals were not looked at. {error}"))
     return Check(findings, [*dropped_note(fit), *fit.estimates.description.notes])

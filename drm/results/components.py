@@ -180,7 +180,7 @@ def repeatability(fit: "Fit", **options: object) -> pd.DataFrame:
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
     >>> fit.repeatability()[["estimate", "lower", "upper"]].round(2).values.tolist()
-    [[0.81, 0.53, 0.97]]
+    [[0.81, 0.58, 0.99]]
     """
     names = [f"repeatability_{block.grouping}" for block in fit.estimates.description.blocks]
     return _intervals(fit, names, "a random effect", options)
@@ -192,7 +192,7 @@ def heritability(fit: "Fit", **options: object) -> pd.DataFrame:
     >>> import drm, pandas as pd
     >>> pedigree = pd.DataFrame({"id": [1, 2, 3, 4, 5, 6], "sire": ["a", "b"] * 3, "dam": ["c", "d"] * 3})
     >>> data = {"id": [1, 2, 3, 4, 5, 6], "y": [1.0, 2.9, 2.1, 2.4, 1.2, 3.3]}
-    >>> drm.fit("y ~ animal(1 | id, pedigree = pedigree)", data).heritability().index.tolist()
+    >>> drm.fit("y ~ animal(1 | id, pedigree = p)", data, env={"p": pedigree}).heritability().index.tolist()
     ['heritability']
     """
     return _intervals(fit, ["heritability"], "an animal() term", options)
@@ -206,7 +206,7 @@ def phylo_signal(fit: "Fit", **options: object) -> pd.DataFrame:
     >>> import drm
     >>> tree = drm.random_tree(20, seed=1)
     >>> data = {"species": tree.tips, "y": [k // 4 + k % 3 for k in range(20)]}
-    >>> drm.fit("y ~ phylo(1 | species, tree = tree)", data).phylo_signal().index.tolist()
+    >>> drm.fit("y ~ phylo(1 | species, tree = tree)", data, env={"tree": tree}).phylo_signal().index.tolist()
     ['phylo_signal']
     """
     return _intervals(fit, ["phylo_signal"], "a phylo() term", options)

@@ -206,7 +206,7 @@ class Fit:
         """ArviZ's leave-one-out estimate of predictive accuracy, with the options of `drm.results.loo.loo`.
 
         >>> import drm
-        >>> drm.fit("body_mass_g ~ sex + species", drm.datasets.penguins(), method="map").loo().n_data_points
+        >>> int(drm.fit("body_mass_g ~ sex + species", drm.datasets.penguins(), method="map").loo().n_data_points)
         333
         """
         from drm.results.loo import loo

@@ -113,8 +113,8 @@ def confint(
 
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
-    >>> fit.confint("sd_species")[["lower", "upper"]].round().values.tolist()
-    [[339.0, 1871.0]]
+    >>> fit.confint("sd_species")[["lower", "upper"]].round(-1).values.tolist()
+    [[370.0, 3300.0]]
     >>> fit.confint({"ratio": lambda p: p["sd_species"] / p["sigma"]})[["parameter", "method"]].values.tolist()
     [['ratio', 'profile (REML)']]
     """

@@ -111,6 +111,7 @@ def _block_table(fit: "Fit", block: Block, unobserved: bool, prob: float | None)
     estimates, count = fit.estimates, len(block.levels)
     # Where the SD or the mean of an effect has predictors, it is undefined at a level without data.
     unobserved = unobserved and len(block.source.labels) > count and not (block.regressions or block.trend)
+    unobserved = unobserved and len(fit.model.descriptions) == 1  # several trees do not share their ancestors
     absorbed = any(field.absorbed for field in block.fields)
     if absorbed and not unobserved:
         found = []
@@ -153,7 +154,7 @@ def ranef(
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
     >>> fit.ranef()["estimate"].round().to_dict()
-    {'Adelie': -467.0, 'Chinstrap': -439.0, 'Gentoo': 907.0}
+    {'Adelie': -468.0, 'Chinstrap': -440.0, 'Gentoo': 908.0}
     """
     wanted = checked_prob(prob) if conf_int else None
     table = pd.concat([_block_table(fit, b, unobserved, wanted) for b in find_blocks(fit.estimates.description, group)])

@@ -52,7 +52,8 @@ def quietly(function: Any, *args: Any, **options: Any) -> "Fit":
     """One of many fits, which fails if it does not converge, and otherwise warns of nothing."""
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         fit = function(*args, **options)
-    if not fit.converged:
+    # Chains that agree serve here even if they are too short for the tails of an interval.
+    if not (fit.estimates.diagnostics["r_hat"] < 1.05 if fit.method == "nuts" else fit.converged):
         raise FloatingPointError(fit.estimates.problems[0] if fit.estimates.problems else "it did not converge")
     return fit
 

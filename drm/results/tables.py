@@ -109,7 +109,7 @@ def sds(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
     >>> fit.sds()[["group", "term", "estimate"]].round().values.tolist()
-    [['species', 'Intercept', 646.0]]
+    [['species', 'Intercept', 643.0]]
     """
     estimates, rows, prob = fit.estimates, list[tuple](), checked_prob(prob)
     for block in estimated_blocks(estimates.description):

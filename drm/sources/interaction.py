@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from drm.arrays import Array, Floats, Ints
+from drm.errors import DataError
 from drm.sources.base import Extension, Precision, Source, lower_triangle, selection
 from drm.sources.matching import locate
 from drm.sources.phylogeny import Brownian
@@ -15,6 +16,7 @@ from drm.sources.tree import Tree
 from drm.sources.treefiles import read_tree
 
 TINY = 3e-6  # Q holds products of two inverse branch lengths, so short branches do harm sooner than on one tree
+MAX_NODES = 1_000_000
 
 
 class Margin:
@@ -58,6 +60,11 @@ class Interaction(Source):
         left, right = zip(*pairs)
         self._margins = Margin(tree1, left, "the first tree"), Margin(tree2, right, "the second tree")
         self._first, self._second = first, second = [margin.pruned for margin in self._margins]
+        if (nodes := first.nodes * second.nodes) > MAX_NODES:
+            raise DataError(
+                f"phylo_interaction() needs an effect for each of the {nodes:,} pairs of nodes of its trees, and the "
+                f"limit is {MAX_NODES:,}. Group the species, as into genera, or give each tree a phylo() term alone."
+            )
         self.labels = pd.Index([f"{a}:{b}" for a, b in pairs])
         self.projection = _row_products(first.projection, second.projection)
         self.pattern, values = lower_triangle(sparse.kron(first.matrix(0), second.matrix(0), format="coo"))

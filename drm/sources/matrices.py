@@ -17,6 +17,7 @@ type Block = tuple[Ints, Floats]  # a connected set of rows, and its dense matri
 type Piece = tuple[Ints, Ints, Floats]  # rows, columns, and the dense matrix that goes there
 
 NOISE = 1e-6  # what single precision can do to a correlation
+MAX_DENSE = 20_000  # rows of a covariance that is factored as a dense matrix
 
 
 def read_matrix(given: Any, name: str) -> tuple[sparse.csr_array, list[str]]:
@@ -103,10 +104,20 @@ def last_digit(values: Floats) -> float:
     return 0.0
 
 
+def check_dense(size: int, what: str, instead: str) -> None:
+    if size > MAX_DENSE:
+        raise DataError(
+            f"The {size:,} {what} would need several dense matrices of {8 * size**2 / 2**30:.0f} GB each, and the "
+            f"limit is {MAX_DENSE:,} rows. {instead}"
+        )
+
+
 def blocks(matrix: sparse.csr_array) -> Iterator[Block]:
     """The connected components of two or more rows."""
     _, component = connected_components(matrix, directed=False)
     order, sizes = np.argsort(component, kind="stable"), np.bincount(component)
+    instead = "Give a sparse precision, a tree or a pedigree; for sampling errors, a V that falls into blocks."
+    check_dense(sizes.max(initial=0), "rows that this covariance connects", instead)
     ends = np.cumsum(sizes)
     entries = matrix[order][:, order]
     row = np.repeat(np.arange(len(order)), np.diff(entries.indptr))

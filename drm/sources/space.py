@@ -17,6 +17,7 @@ from drm.sources.base import Extension, Precision, Shape, Source, selection
 from drm.sources.locations import look_up, read_locations
 from drm.sources.matching import the_one_given
 from drm.sources.matern import Matern
+from drm.sources.matrices import check_dense
 from drm.sources.triangulation import Mesh
 
 NUGGET = 1e-6
@@ -32,6 +33,7 @@ class Exponential(Source):
     keyed_by = "place"
 
     def __init__(self, levels: Sequence[str], coords: Any, range: Any) -> None:
+        check_dense(len(levels), "sites of spatial()", "Write mesh = m in place of coords, with m = drm.mesh(xy).")
         self.labels, self._locations = pd.Index(levels), read_locations(coords)
         self._xy, n = look_up(levels, self._locations), len(levels)
         self.projection, self.pattern = selection(np.arange(n), n), np.tril_indices(n)

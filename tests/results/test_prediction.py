@@ -325,3 +325,26 @@ def test_marginal_means_and_contrasts_are_those_of_the_cell_means():
     assert_allclose(
         ratio[["estimate", "lower"]].T, np.exp(2 * counts.coef_table().iloc[[3] * 3][["estimate", "lower"]]).T
     )
+
+
+def test_a_mesh_a_pedigree_and_a_pair_of_trees_place_new_levels():
+    rng, everyone = np.random.default_rng(1), pd.DataFrame({"id": TREE.tips})
+    data = everyone.iloc[np.repeat(range(25), 2)].assign(y=np.repeat(3 * XY["east"][:25].to_numpy(), 2))
+    data["y"] += 0.2 * rng.normal(size=50)
+    fit = drm.fit("y ~ spatial(1 | id, mesh = m, range = 1)", data, env={"m": drm.mesh(XY, nodes=80)})
+    moved = fit.predict({"id": ["twin"]}, coords=XY.iloc[[2]].set_axis(["twin"]), interval="confidence")
+    assert_allclose(moved, fit.predict(everyone.iloc[[2]], interval="confidence"), rtol=1e-6)
+    assert_allclose(fit.predict(everyone[25:]), 3 * XY["east"][25:], atol=0.6)
+
+    pedigree = pd.DataFrame({"id": ["calf"], "sire": ["t1"], "dam": ["t2"]}).merge(everyone, how="outer")
+    fit = drm.fit("y ~ animal(1 | id, pedigree = p)", data, env={"p": pedigree})
+    sire, dam, calf = fit.predict({"id": ["t1", "t2", "calf"]})
+    assert calf == pytest.approx((sire + dam) / 2)
+
+    trees = {"s": drm.random_tree(5, 1), "t": drm.random_tree(4, 2)}
+    pairs = pd.MultiIndex.from_product([tree.tips for tree in trees.values()], names=["a", "b"]).to_frame(index=False)
+    K, seen = np.kron(*(tree.covariance() for tree in trees.values())), np.repeat(range(3, 17), 2)
+    y = rng.multivariate_normal(np.zeros(20), K)[seen] + 0.3 * rng.normal(size=28)
+    fit = drm.fit("y ~ phylo_interaction(1 | a:b, tree1 = s, tree2 = t)", pairs.iloc[seen].assign(y=y), env=trees)
+    expected = kriged(fit.sds()["estimate"].item() ** 2 * K, fit.sigma().iloc[0] ** 2, y, seen)[0]
+    assert_allclose(fit.predict(pairs), expected, atol=1e-4)
