@@ -190,15 +190,19 @@ def _columns(b: Floats) -> Floats:
 
 
 def _fill_reducing_order(size: int, rows: Ints, columns: Ints) -> Ints:
-    """Approximate minimum degree. QDLDL also factors what it orders, so crowded nodes are set aside to go last."""
+    """Approximate minimum degree, with crowded nodes set aside to go last.
+
+    QDLDL orders the pattern of A + A', and then factors the upper triangle of A, which could take hours. So it is
+    given the lower triangle, which leaves it only a diagonal to factor.
+    """
     degree = np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size)
     crowded = degree > max(200, size // 4)
     rest = np.flatnonzero(~crowded)
     kept = ~(crowded[rows] | crowded[columns])
     if kept.sum() > len(rest):
         number = np.cumsum(~crowded) - 1
-        i, j = number[columns[kept]], number[rows[kept]]
-        dominant = sparse.csc_matrix((np.where(i == j, 2.0 * size, 1.0), (i, j)), shape=(len(rest), len(rest)))
-        rest = rest[qdldl.Solver(dominant, upper=True).factors()[2]]
+        i, j = number[rows[kept]], number[columns[kept]]
+        lower = sparse.csc_matrix((np.ones(len(i)), (i, j)), shape=(len(rest), len(rest)))
+        rest = rest[qdldl.Solver(lower, upper=True).factors()[2]]
     last = np.flatnonzero(crowded)
     return np.concatenate([rest, last[np.argsort(degree[last], kind="stable")]])
