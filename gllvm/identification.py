@@ -8,6 +8,8 @@ import numpy as np
 
 from drm.arrays import Bools
 from drm.effects.block import Block
+from drm.effects.covariances import MAX_UNSTRUCTURED
+from drm.effects.regression import MAX_COEFFICIENTS
 from drm.errors import DataError, FormulaError, listing
 from drm.formula import Call, Coding, Expr, Factor, Terms
 from drm.specify.random import RandomTerm
@@ -15,8 +17,6 @@ from gllvm.cells import Cells
 from gllvm.residual import residual_terms
 from gllvm.terms import Term
 
-MAX_UNSTRUCTURED = 120  # effects in a dep() term: 7,260 parameters, whose Hessian takes 0.4 GB
-MAX_LOADINGS = 20_000
 MAX_CHECKED = 2_000  # a pattern with more free loadings is left to the check of the fit's curvature
 SCALE_RATIO = 10  # traits whose SDs differ by more than this should not share a variance
 
@@ -159,8 +159,11 @@ def _check_rank(term: Term, free_variance: Bools, pooled: bool, row_effect: bool
     """Sigma has T (T + 1) / 2 distinct entries, and can identify no more parameters than that (Ledermann 1937)."""
     keyword, cells, size = term.keyword, term.cells, len(term.effects)
     low_rank, levels = term.low_rank, len(term.grouping.levels)
-    if size * low_rank.rank > MAX_LOADINGS:
-        raise FormulaError(f"'{keyword.call}' has over the limit of {MAX_LOADINGS:,} loadings. Lower d.")
+    if size * low_rank.rank > MAX_COEFFICIENTS:
+        raise FormulaError(
+            f"'{keyword.call}' has {size * low_rank.rank:,} loadings, and the limit is {MAX_COEFFICIENTS:,}. "
+            "Lower d, or leave out the rarest traits."
+        )
     # A variance that a cell has anyway, or that a single choice cannot show, takes up its entry of the diagonal.
     diagonal = np.zeros(size, bool) if keyword.common else term.unique.copy()
     shared = keyword.common and bool(term.unique.any())

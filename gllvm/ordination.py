@@ -58,11 +58,7 @@ class Orientation:
 
     @cached_property
     def _sets(self) -> list[tuple[Ints, Ints]]:
-        """The rows and columns of each set of factors that may turn together: those with the same zeros fixed."""
-        pattern, sets = self.level.term.pattern.to_numpy(), dict[bytes, list[int]]()
-        for column in np.flatnonzero(~np.nan_to_num(pattern).any(axis=0)).tolist():
-            sets.setdefault(np.isnan(pattern[:, column]).tobytes(), []).append(column)
-        return [(np.flatnonzero(np.isnan(pattern[:, columns[0]])), np.array(columns)) for columns in sets.values()]
+        return self.level.term.low_rank.turning_sets(len(self.level.labels))
 
     def _turn(self, values: Values, solve: Callable[[Floats, Ints, Ints], Floats]) -> Floats:
         loadings = self.level.loadings(values)

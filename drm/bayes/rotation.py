@@ -59,20 +59,15 @@ def _standardised(block: Block, values: Values) -> Floats:
 def alignment(description: Description, values: Values, reference: Values) -> Turns:
     """For each draw, the rotation or reflection that brings its loadings nearest to their mean (Procrustes).
 
-    Only those that leave the model as it is are allowed: a column with a fixed loading other than 0 stays, and columns
-    turn into each other only if they have the same zeros. The search for the mean starts at `reference`.
+    Only those that leave the model as it is are allowed. The search for the mean starts at `reference`.
     """
     found = {}
     for block in description.blocks:
         if (low_rank := block.low_rank) is None:
             continue
-        fixed = np.zeros((1, low_rank.rank)) if low_rank.pattern is None else np.nan_to_num(low_rank.pattern)
-        free, sets = low_rank.free(len(block.members)), dict[bytes, list[int]]()
-        for column in np.flatnonzero(~fixed.any(axis=0)).tolist():
-            sets.setdefault(free[:, column].tobytes(), []).append(column)
         draws, centre = _standardised(block, values), _standardised(block, reference)
         turn = np.tile(np.eye(low_rank.rank), (len(draws), 1, 1))
-        for columns in sets.values():
+        for _, columns in low_rank.turning_sets(len(block.members)):
             own, target = draws[..., columns], centre[:, columns]
             for _ in range(ROUNDS):
                 left, _, right = np.linalg.svd(own.swapaxes(1, 2) @ target)

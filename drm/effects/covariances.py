@@ -12,6 +12,7 @@ from drm.effects.parameters import Parameter
 from drm.effects.regression import Regression
 
 START = 0.5  # an SD starts at this share of its scale
+MAX_UNSTRUCTURED = 120  # effects that are freely correlated: 7,260 parameters, whose Hessian takes 0.4 GB
 
 
 class Setting(NamedTuple):
@@ -203,6 +204,14 @@ class LowRank:
         matrix = np.empty((members, self.rank)) if self.pattern is None else self.pattern.copy()
         matrix[self.free(members)] = loadings
         return matrix
+
+    def turning_sets(self, members: int) -> list[tuple[Ints, Ints]]:
+        """The free rows and the columns of each set of factors that may turn into one another without changing the
+        model: they have the same loadings fixed, and all of those at 0."""
+        free, sets = self.free(members), dict[bytes, list[int]]()
+        for column in np.flatnonzero(~self.filled(np.zeros(free.sum()), members).any(axis=0)).tolist():
+            sets.setdefault(free[:, column].tobytes(), []).append(column)
+        return [(np.flatnonzero(free[:, columns[0]]), np.array(columns)) for columns in sets.values()]
 
     def score_coefficients(self, setting: Setting) -> Parameter:
         """alpha, predictors by rank, laid out by rows."""

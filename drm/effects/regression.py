@@ -12,7 +12,7 @@ from drm.effects.scaling import centre, column_sizes, cross_products
 from drm.errors import DataError, listing
 from drm.formula import Design, Table
 
-MAX_COEFFICIENTS = 20_000
+MAX_COEFFICIENTS = 16_000  # with more, the Hessian alone would pass its limit of memory
 
 
 class Coder(Protocol):
