@@ -53,10 +53,10 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
-def suggestion(name: object, choices: Iterable[object]) -> str:
+def suggestion(name: object, choices: Iterable[object], most: int = 12) -> str:
     """A sentence that gives the valid name nearest to `name`, or else the valid names."""
     folded = {str(choice).strip().casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
     if nearest:
         return f"Did you mean '{folded[nearest[0]]}'?"
-    return f"Choose from {listing(folded.values(), most=12)}." if folded else ""
+    return f"Choose from {listing(folded.values(), most)}." if folded else ""

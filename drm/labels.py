@@ -7,6 +7,7 @@ import unicodedata
 import numpy as np
 
 _WHOLE = re.compile(r"(-?\d+)\.0")
+_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")  # what exports and web pages leave in text
 
 
 def label(value: object) -> str:
@@ -17,7 +18,7 @@ def label(value: object) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
-        text = unicodedata.normalize("NFC", str(value)).replace("\ufeff", "").replace("\xa0", " ").strip()
+        text = unicodedata.normalize("NFC", str(value)).translate(_UNSEEN).strip()
         whole = _WHOLE.fullmatch(text)
         return whole[1] if whole else text
     if isinstance(value, bool | np.bool_):

@@ -16,8 +16,12 @@ from drm.labels import label
 _TRUTH = {"FALSE": 0.0, "TRUE": 1.0}
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _NUMBERLIKE = re.compile(r"[<>~$€£]? ?[+−-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)? ?%?")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = rf"(?:sept|{'|'.join(f'{name[:3]}|{name}' for name in _MONTHS.split())})\.?"
 _DATE = re.compile(
-    r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b|\d\d?/\d\d?/\d\d$|\d\d?:\d\d:\d\d|-?\d+ days?\b.*:"
+    r"\d{4}([-/.])\d\d?\1\d\d?(?:\b|T)|\d\d?([-/.])\d\d?\2\d{4}\b|\d\d?/\d\d?/\d\d$|\d\d?:\d\d(?::\d\d| ?[ap]m$)"
+    rf"|-?\d+ days?\b.*:|\d\d?[-. ]+{_MONTH}(?:[-, ]+\d\d|$)|{_MONTH} \d\d?,? \d{{4}}",
+    re.IGNORECASE,
 )
 _MISSING = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "#div/0!", "#value!", "?", "."}
 _FEW_LEVELS = 12  # up to here, numbers kept as text may well be meant as categories
@@ -137,12 +141,18 @@ def _quoted(level: str) -> str:
 def repair(texts: Sequence[str]) -> str:
     """How to turn these texts, found among numbers, into numbers."""
     if any(map(_DATE.match, texts)):
-        return "Turn dates and times into numbers first, such as the days since the study began."
+        return "Turn dates and times into numbers first, as with pd.to_datetime(column).dt.dayofyear."
+    if odd := next((char for text in texts if _NUMBERLIKE.match(text) for char in text if _is_look_alike(char)), None):
+        return f"'{odd}' is the typographic {unicodedata.name(odd).lower()}. Replace it with the plain character."
     if any("," in text and _NUMBERLIKE.fullmatch(text) for text in texts):
         return "For decimal commas, read the file with decimal=','; for commas between thousands, with thousands=','."
     if markers := [text for text in texts if text.casefold() in _MISSING]:
         return f"If such text marks a missing value, read the file with na_values={markers[:3]}."
     return "Correct these values, or make them missing."
+
+
+def _is_look_alike(char: str) -> bool:
+    return char == "\N{MINUS SIGN}" or (char.isdecimal() and not char.isascii())
 
 
 def check_labels(factor: Factor, expr: Expr) -> None:
@@ -176,7 +186,8 @@ def check_misread(factor: Factor, expr: Expr, rows: str) -> None:
     if not texts:
         message = f"'{expr}' holds numbers stored as text. {categories}; for a slope, as.numeric({expr})."
     else:
-        message = f"'{expr}' looks like numbers or dates, but has {rows}. {repair(texts)} {categories}."
+        problem = "holds dates or times:" if all(map(_DATE.match, texts)) else "looks like numbers, but has"
+        message = f"'{expr}' {problem} {rows}. {repair(texts)} {categories}."
     untidy = any(text.casefold() in _MISSING or "," in text or _DATE.match(text) for text in texts)
     if untidy or len(factor.levels) > _FEW_LEVELS:
         raise DataError(message)

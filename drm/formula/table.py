@@ -246,6 +246,11 @@ class Table:
                 f"{problem} Their only column is {self.columns[0][:60]!r}, so the file was probably split at the "
                 f"wrong separator. Read it with sep={separators[0]!r}."
             )
+        if 2 * sum(column.startswith("Unnamed: ") for column in self._names) >= max(len(self._names), 1):
+            return FormulaError(
+                f"{problem} Their columns are {listing(self._names, most=3)}, so the file probably has a title above "
+                "its header. Read it with skiprows=."
+            )
         if name in self._labelled.index.names:
             return FormulaError(f"{problem} It is their index: make it a column with data.reset_index().")
         outside = " A variable outside the data can only be an option, such as a degree." if name in self.env else ""

@@ -117,7 +117,7 @@ def blocks(matrix: sparse.csr_array) -> Iterator[Block]:
     _, component = connected_components(matrix, directed=False)
     order, sizes = np.argsort(component, kind="stable"), np.bincount(component)
     instead = "Give a sparse precision, a tree or a pedigree; for sampling errors, a V that falls into blocks."
-    check_dense(sizes.max(initial=0), "rows that this covariance connects", instead)
+    check_dense(int(sizes.max(initial=0)), "rows that this covariance connects", instead)
     ends = np.cumsum(sizes)
     entries = matrix[order][:, order]
     row = np.repeat(np.arange(len(order)), np.diff(entries.indptr))

@@ -86,8 +86,11 @@ def usable_rows(table: Table, predictors: list[Expr], cells: list[list[Expr]]) -
     complete = table.complete(table.used(predictors))
     for own, present in zip(columns, observed.T):
         if not (complete & present).any():
-            gaps = [name for name in (*own, *table.used(predictors)) if not table.complete([name]).all()]
-            reason = f"each row lacks one of {listing(gaps)}" if gaps else "the data are empty"
+            counts = {name: table.complete([name]).sum() for name in (*own, *table.used(predictors))}
+            gaps = [name for name, count in counts.items() if count < len(table)]
+            blank = [name for name in gaps if not counts[name]]
+            reason = f"there are no values in {listing(blank)}" if blank else f"each row lacks one of {listing(gaps)}"
+            reason = reason if gaps else "the data are empty"
             raise DataError(f"No rows are left to fit: {reason}.")
     kept = complete & observed.any(axis=1)
     return kept, observed[kept]

@@ -20,7 +20,7 @@ class Statement(NamedTuple):
 
     def __str__(self) -> str:
         if isinstance(self.right, float):
-            return f"{self.name} = {self.right:g}"
+            return f"{self.name} = {repr(self.right).removesuffix('.0')}"
         return f"{f'{self.name} = ' if self.name else ''}{f'{self.left} ' if self.left else ''}~ {self.right}"
 
     @property

@@ -7,8 +7,8 @@ import numpy as np
 
 from drm.arrays import Floats
 from drm.effects.block import Block, Incidence, Member
-from drm.effects.covariances import Correlated
-from drm.effects.regression import Coder, LeastSquares
+from drm.effects.covariances import MAX_UNSTRUCTURED, Correlated
+from drm.effects.regression import MAX_COEFFICIENTS, Coder, LeastSquares
 from drm.errors import DataError, FormulaError
 from drm.formula import Bar, Coding, Expr, Factor, Table, Terms, bars_of
 from drm.sources import Source, independent
@@ -92,11 +92,18 @@ def _members(
     for at, (dpar, bar, structure) in enumerate(terms):
         coding = learn(dpar, bar.terms, table)
         design, where = coding.design(table), ":".join(map(str, bar.group))
+        if design.columns > (most := MAX_UNSTRUCTURED if bar.correlated else MAX_COEFFICIENTS):
+            raise FormulaError(
+                f"A bar in {dpar} gives each {where} {design.columns:,} {'' if bar.correlated else 'un'}correlated "
+                f"effects, and the limit is {most:,}. A factor f with so many levels belongs after the bar, as in "
+                f"(1 | {where}:f)."
+            )
         if bar.correlated and design.index.shape[1] > 1:
             LeastSquares(f"the effects of {where} on {dpar}", coding, design).solve(0.0)
         incidences.append(Incidence(dpar, len(members) + np.arange(design.columns), design, grouping.codes, coding))
+        earlier = {member.term for member in members if member.dpar == dpar}
         for name in coding.names:
-            if any(member[:2] == (dpar, name) for member in members):
+            if name in earlier:
                 raise FormulaError(
                     f"{dpar} has two random effects of '{name}' for {where}, which cannot be told apart. "
                     "A bar has an intercept unless it begins with 0, as in (1 | g) + (0 + x | g)."

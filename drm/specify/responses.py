@@ -19,6 +19,7 @@ from drm.formula.factors import as_factor
 from drm.sources import Source, sampling_covariance
 
 WEIGHTS = "(weights)"  # the column that holds weights given as an array
+MAX_ORDERED, MAX_UNORDERED = 1000, 30  # categories; unordered ones each have a predictor, with mixed derivatives
 WEIGHTS_WITH_MATRIX = "Weights multiply each row's own density, and rows tied by a full V have none. Drop one."
 
 
@@ -58,12 +59,18 @@ def categories(family: Family, left: Expr, table: Table) -> Family:
     if not family.categorical:
         return family
     values = table.variable(left)
-    if isinstance(values, Factor) and not values.declared and values.text().any() and "lower" in family.predictors:
+    levels, ordered = as_factor(values).take(slice(None)).levels, "lower" in family.predictors
+    if len(levels) > (most := MAX_ORDERED if ordered else MAX_UNORDERED):
+        raise DataError(
+            f"'{left}' has {len(levels):,} categories, and the {family.name} family takes up to {most:,}. Merge "
+            "categories; for measurements or counts, choose a family such as 'gaussian' or 'nbinom2'."
+        )
+    if isinstance(values, Factor) and not values.declared and values.text().any() and ordered:
         raise DataError(
             f"'{left}' is text, so the order of its categories ({listing(values.levels)}) is unknown. "
             "Declare it with pd.Categorical(values, categories=[lowest, ..., highest])."
         )
-    return family.with_categories(as_factor(values).take(slice(None)).levels)
+    return family.with_categories(levels)
 
 
 def response_columns(family: Family, lefts: Sequence[Expr], table: Table) -> dict[str, Floats]:
