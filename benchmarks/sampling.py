@@ -4,8 +4,10 @@
 
 Each fit is a fresh process with four chains and the tool's own defaults, timed from the call to its draws, so
 compilation counts and loading packages does not. The ESS is the least over the coefficients and the SDs. The number of
-draws starts at 1,000 and is rescaled until the ESS lies between 1,000 and 1,500, and that run is the one reported. The
-Python tools keep their disk caches and get the best of `--repeats`; brms compiles its model in every session.
+draws starts at 1,000 and is rescaled until the ESS lies between 1,000 and 1,500, and that run is the one reported.
+
+The formula is new to every tool, but the family is not: Bambi starts from a disk cache that another formula of each
+family has filled. "bambi again" repeats its run with the formula's own code cached, which leaves compilation out.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import json
 import math
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -45,6 +48,10 @@ MODELS = {
         "drm": [["trait ~ x + phylo(1 | species, tree = tree)"], "gaussian"],
         "brms": ["trait ~ x + (1 | gr(species, cov = A))", "gaussian()"],
     },
+}
+PRIMERS = {
+    family: {"bambi": [[f"{response} ~ z + (1 | site)"], family]}
+    for response, family in [("y", "gaussian"), ("count", "negativebinomial"), ("present", "bernoulli")]
 }
 
 BRMS = """
@@ -101,7 +108,7 @@ def fit_once(tool, folder, name, draws):
     import arviz
     import pandas as pd
 
-    data, (formulas, family) = pd.read_csv(folder / "data.csv"), MODELS[name][tool]
+    data, (formulas, family) = pd.read_csv(folder / "data.csv"), (MODELS | PRIMERS)[name][tool]
     if tool == "drm":
         import drm.bayes.sampling
 
@@ -121,24 +128,33 @@ def fit_once(tool, folder, name, draws):
     return took | {"ess": min(float(arviz.ess(posterior, var_names=[v])[v].min()) for v in names)}
 
 
-def run(tool, command, folder, name, draws):
+def run(tool, command, folder, name, draws, fresh=True):
     if tool == "brms":
         arguments = [folder / "fit.R", folder, *MODELS[name][tool], draws]
     else:
         arguments = [__file__, "--fit", tool, folder, name, draws]
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+    if tool == "bambi" and fresh:
+        shutil.rmtree(folder / "cache")
+        shutil.copytree(folder / "primed", folder / "cache")
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={folder / 'cache'}"}
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(f"{tool} failed on the {name} model:\n{done.stderr}")
     return json.loads(done.stdout.strip().splitlines()[-1]) | {"draws": draws}
 
 
-def reach(tool, command, folder, name, repeats):
+def reach(tool, command, folder, name):
     """A run that is long enough, and not much longer."""
     result = run(tool, command, folder, name, 1000)
     while not WANTED <= result["ess"] <= 1.5 * WANTED:
         result = run(tool, command, folder, name, math.ceil(1.15 * result["draws"] * WANTED / result["ess"]))
-    again = [run(tool, command, folder, name, result["draws"]) for _ in range(1, 1 if tool == "brms" else repeats)]
-    return result | {clock: min(each[clock] for each in [result, *again]) for clock in ("seconds", "processor")}
+    return result
+
+
+def show(name, tool, result, ours):
+    seconds, processor, ess, draws = result.values()
+    ratios = f"{seconds / ours['seconds']:12.1f}{processor / ours['processor']:17.1f}"
+    print(f"{name:16}{tool:12}{seconds:9.2f}{processor:11.2f}{draws:7}{ess:7.0f}{ratios}", flush=True)
 
 
 def main():
@@ -146,28 +162,28 @@ def main():
     parser.add_argument("models", nargs="*", help="parts of the names of the models to run")
     parser.add_argument("--brms", help="the Rscript command that has brms, cmdstanr and ape")
     parser.add_argument("--bambi", help="the python command that has bambi and nutpie")
-    parser.add_argument("--peers-only", action="store_true")
-    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--fit", nargs=4, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.fit:
         tool, folder, name, draws = args.fit
         print(f"\n{json.dumps(fit_once(tool, Path(folder), name, int(draws)))}")
         return
-    commands = {tool: shlex.split(text) for tool, text in (("brms", args.brms), ("bambi", args.bambi)) if text}
-    commands = commands if args.peers_only else {"drm": [sys.executable], **commands}
-    print(f"{'model':16}{'tool':7}{'seconds':>9}{'processor':>11}{'draws':>7}{'ESS':>7}  wall ratio  processor ratio")
+    peers = {tool: shlex.split(text) for tool, text in (("brms", args.brms), ("bambi", args.bambi)) if text}
+    print(f"{'model':16}{'tool':12}{'seconds':>9}{'processor':>11}{'draws':>7}{'ESS':>7}  wall ratio  processor ratio")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         simulate(folder)
         (folder / "fit.R").write_text(BRMS)
+        if args.bambi:
+            for name in PRIMERS:
+                run("bambi", peers["bambi"], folder, name, 20, fresh=False)
+            shutil.copytree(folder / "cache", folder / "primed")
         for name in (name for name in MODELS if not args.models or any(word in name for word in args.models)):
-            ours = math.nan, math.nan
-            for tool in (tool for tool in commands if tool in MODELS[name]):
-                seconds, processor, ess, draws = reach(tool, commands[tool], folder, name, args.repeats).values()
-                ours = (seconds, processor) if tool == "drm" else ours
-                ratios = f"{seconds / ours[0]:12.1f}{processor / ours[1]:17.1f}"
-                print(f"{name:16}{tool:7}{seconds:9.2f}{processor:11.2f}{draws:7}{ess:7.0f}{ratios}", flush=True)
+            show(name, "drm", ours := reach("drm", [sys.executable], folder, name), ours)
+            for tool in (tool for tool in peers if tool in MODELS[name]):
+                show(name, tool, result := reach(tool, peers[tool], folder, name), ours)
+                if tool == "bambi":
+                    show(name, "bambi again", run(tool, peers[tool], folder, name, result["draws"], fresh=False), ours)
 
 
 if __name__ == "__main__":
