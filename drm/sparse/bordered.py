@@ -19,7 +19,10 @@ def analyse(size: int, rows: Ints, columns: Ints) -> "Pattern | Bordered":
     """The quicker of the two ways to factor matrices with this lower triangle."""
     pattern = Pattern(size, rows, columns)
     head, border = size - pattern.full, pattern.full
-    return Bordered(pattern) if head and _dense_cost(head, border) < pattern.cost else pattern
+    if not head or _dense_cost(head, border) > pattern.cost:
+        return pattern
+    bordered = Bordered(pattern)
+    return bordered if bordered.cost < pattern.cost else pattern
 
 
 def _dense_cost(head: int, border: int) -> float:
