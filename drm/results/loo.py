@@ -17,8 +17,8 @@ def loo(fit: Any, group: str | None = None, *, draws: int = 1000, seed: int | No
 
     >>> import drm
     >>> fit = drm.fit("body_mass_g ~ sex + species", drm.datasets.penguins(), method="map")
-    >>> print(loo(fit).n_data_points, loo(fit, "flipper_length_mm").n_data_points)
-    333 54
+    >>> print(loo(fit).n_data_points, loo(fit, "year").n_data_points)
+    333 3
     """
     import arviz as az
     from arviz_stats.base import array_stats
