@@ -37,7 +37,7 @@ def random_terms(dpar: str, terms: Terms) -> list[RandomTerm]:
     for call in terms.specials:
         if call.name in KINDS:
             options = KINDS[call.name].options
-            given = arguments(call, ("bar", options[0]), (*options, "rho"))
+            given = arguments(call, ("bar", *options[:1]), (*options, "rho"))
             found += [RandomTerm(dpar, bar, Structure.of(call.name, given)) for bar in bars_of(given["bar"])]
     return found
 
