@@ -7,40 +7,37 @@ from typing import Any
 
 import griffe
 
+import drm
+
 EXAMPLE = re.compile(r"^>>> .*?(?=\n\n|\Z)", re.MULTILINE | re.DOTALL)
 
 
 class Reference(griffe.Extension):
+    """`coef = tables.coef` makes a method and `poisson = Poisson` a constructor, though the source shows values."""
+
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        self._tidy(pkg)
+        if pkg.name == "drm":
+            for name in drm.families.__all__:
+                pkg["families"].set_member(name, _function(name, getattr(drm.families, name), is_method=False))
+        _tidy(pkg)
 
-    def _tidy(self, parent: griffe.Object) -> None:
-        for name, member in list(parent.members.items()):
-            if member.is_alias:
-                continue
-            if member.is_attribute and not member.docstring and (function := _assigned_function(member)):
-                parent.set_member(name, member := function)
-            if member.docstring:
-                member.docstring.value = EXAMPLE.sub(r"```pycon\n\g<0>\n```", member.docstring.value)
-            if (
-                parent.is_class
-                and name != "__init__"
-                and ">>>" not in (member.docstring.value if member.docstring else "")
-            ):
+
+def _tidy(parent: griffe.Object) -> None:
+    for name, member in list(parent.members.items()):
+        if member.is_alias:
+            continue
+        if parent.name == "Fit" and member.is_attribute:
+            value = getattr(importlib.import_module(parent.module.path).Fit, name, None)
+            if inspect.isfunction(value):
+                parent.set_member(name, member := _function(name, value, is_method=True))
+        if member.docstring:
+            member.docstring.value, examples = EXAMPLE.subn(r"```pycon\n\g<0>\n```", member.docstring.value)
+            if parent.is_class and not examples:
                 del parent.members[name]  # tests/test_docs.py holds that only internal members lack an example
-            else:
-                self._tidy(member)
+        _tidy(member)
 
 
-def _assigned_function(attribute: Any) -> griffe.Function | None:
-    """`coef = tables.coef` makes a method, and `poisson = Poisson` a constructor, though the source shows a value."""
-    owner = importlib.import_module(attribute.module.path)
-    is_method = attribute.parent.is_class
-    value = getattr(getattr(owner, attribute.parent.name, None) if is_method else owner, attribute.name, None)
-    if not (
-        inspect.isfunction(value) if is_method else attribute.module.name == "catalogue" and inspect.isclass(value)
-    ):
-        return None
+def _function(name: str, value: Any, is_method: bool) -> griffe.Function:
     parameters = [
         griffe.Parameter(
             each.name,
@@ -50,4 +47,4 @@ def _assigned_function(attribute: Any) -> griffe.Function | None:
         for each in list(inspect.signature(value).parameters.values())[is_method:]
     ]
     docstring = griffe.Docstring(inspect.getdoc(value) or "")
-    return griffe.Function(attribute.name, parameters=griffe.Parameters(*parameters), docstring=docstring)
+    return griffe.Function(name, parameters=griffe.Parameters(*parameters), docstring=docstring)
