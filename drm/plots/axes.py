@@ -13,7 +13,7 @@ def pyplot() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("Plots need Matplotlib. Install it with: pip install 'drm-gllvm[plot]'") from error
+        raise ImportError("Plots need Matplotlib. Install it with: pip install matplotlib") from error
     return pyplot
 
 

@@ -32,6 +32,9 @@ ZERO_SD = (
     "The SD of {} among {} is estimated as 0. The other estimates hold; confint() says how large it may be, and "
     "method='map' keeps it above 0."
 )
+RHO = (
+    "{} is estimated as {:.0f}, the end of its range, where its error means nothing. Report the interval of confint()."
+)
 PERFECT = (
     "The correlation of {} among {} is 1 or -1, which usually means that the data cannot estimate it. Write || in "
     "place of |, or fit with method='map'."
@@ -63,6 +66,8 @@ def _boundaries(fit: "Fit") -> list[Finding]:
             found.append(("few groups", FEW.format(block.grouping, len(block.levels))))
         if zero := at_zero(block, values):
             found.append(("boundary", ZERO_SD.format(listing(block.labels[m] for m in zero), block.grouping)))
+        if block.mixture and abs((rho := block.mixture.natural(values[block.mixture.name]).item()) - 0.5) > 0.4999:
+            found.append(("boundary", RHO.format(block.mixture.name, rho)))
         pairs = constant_pairs(block)
         perfect = [pair for pair, r in zip(pairs, correlations_of(block, values)) if abs(r) > 0.9999] if pairs else []
         if names := [f"{block.labels[j]} with {block.labels[i]}" for j, i in perfect if not {i, j} & set(zero)]:

@@ -69,6 +69,24 @@ class Components:
                 found += [Part(label, response, within, location) for label, location in zip(labels, locations)]
         return sorted(found, key=lambda part: code[part.response.rows[part.within[0]]])
 
+    @cached_property
+    def known(self) -> dict[str, Floats]:
+        """For each location of a meta-analysis, the sampling variance of each row; NaN where it has no response."""
+        if not any("meta_V(" in text for text in self.fit.model.formulas.texts):
+            return {}
+        y = self.rows.responses[0].y
+        return {f"mu{k}": y[f"known{k}"] + 0 * y[f"y{k}"] for k in ("", "1", "2") if f"known{k}" in y}
+
+    @cached_property
+    def sampling_variance(self) -> Floats:
+        """The typical one of Higgins and Thompson (2002): (n - p) / tr(W - W X (X' W X)^-1 X' W), with W = 1 / v."""
+        found = []
+        for location, variance in self.known.items():
+            x, w = self.description.regressions[location].working.dense(), np.nan_to_num(1 / variance)
+            trace = w.sum() - np.trace(np.linalg.solve(x.T * w @ x, x.T * w**2 @ x))
+            found.append((np.count_nonzero(w) - x.shape[1]) / trace)
+        return np.array(found)
+
     def _reduce(self, by_dpar: Callable[[str], Array], reduce: Callable[..., Array], leading: tuple) -> Floats:
         whole = {dpar: by_dpar(dpar) for dpar in dict.fromkeys(part.location for part in self.parts)}
         whole = {dpar: np.broadcast_to(x, (*leading, self.rows.size)) for dpar, x in whole.items()}
@@ -136,7 +154,7 @@ def _share(blocks: list[Block], related: bool, v: Variances) -> Floats:
 
 
 def shares(fit: "Fit") -> dict[str, Derived]:
-    """R squared; and, given the fixed effects, the share of each grouping, of a pedigree and of a tree."""
+    """R squared; and, given the fixed effects, the share of each grouping, of a pedigree, of a tree, and I squared."""
     components = Components(fit)
     found: dict[str, Callable[[Variances], Floats]] = {"r2_marginal": _marginal, "r2_conditional": _conditional}
     locations = {part.location for part in components.parts}
@@ -147,6 +165,8 @@ def shares(fit: "Fit") -> dict[str, Derived]:
         for name, level in (("heritability", "animal"), ("phylo_signal", "phylogenetic")):
             if chosen := [block for block in blocks if block.level == level]:
                 found[name] = partial(_share, chosen, True)
+        if components.known and all(variance.all() for variance in components.known.values()):
+            found["I2"] = lambda v: v.unexplained / (v.unexplained + components.sampling_variance)
     labels = [part.label for part in components.parts]
     return {name: Derived(partial(components.share, of), labels, "proportion") for name, of in found.items()}
 

@@ -115,8 +115,8 @@ def confint(
     >>> fit = drm.fit("body_mass_g ~ sex + (1 | species)", drm.datasets.penguins())
     >>> fit.confint("sd_species")[["lower", "upper"]].round(-1).values.tolist()
     [[370.0, 3300.0]]
-    >>> fit.confint({"ratio": lambda p: p["sd_species"] / p["sigma"]})[["parameter", "method"]].values.tolist()
-    [['ratio', 'profile (REML)']]
+    >>> fit.confint({"ratio": lambda p: p["sd_species"] / p["sigma"]})["method"].to_dict()
+    {'ratio': 'profile (REML)'}
     """
     chosen, intervals = select(fit, parameters, support), Intervals(fit, checked_prob(prob), best=method is None)
     if isinstance(method, str) and method.lower() != fit.estimates.interval_method:
@@ -139,9 +139,10 @@ def confint(
             intervals.lower_limits |= {full_name(name, label): x for label, x in zip(derived.labels, limits["lower"])}
         with np.errstate(all="ignore"):
             estimate: Floats = fit.estimates.estimate(derived.function)
-        tables.append(pd.DataFrame({"parameter": name, "term": list(derived.labels), "estimate": estimate, **limits}))
-    table = pd.concat(tables, ignore_index=True).assign(prob=prob)
-    table.index = pd.Index(list(map(full_name, table["parameter"], table["term"])))
+        labels = [full_name(name, label) for label in derived.labels]
+        tables.append(pd.DataFrame({"estimate": estimate, "prob": prob, **limits}, labels))
+    # In a narrow terminal pandas hides the middle columns, so the least wanted go there.
+    table = pd.concat(tables).filter(["method", "estimate", "df", "prob", "lower", "upper"])
     if isinstance(method, Bootstrap):
         table.attrs = {"replicates": len(method.numbers), "failures": len(method.failures)}
     return table

@@ -198,7 +198,7 @@ def load(path: str | os.PathLike, family: object = None) -> "Fit":
     if number > FORMAT:
         raise DataError(
             f"'{path}' has format {number}, from {own.attrs.get('written_by')}, and this version reads formats up to "
-            f"{FORMAT}. Upgrade with: pip install --upgrade drm-gllvm"
+            f"{FORMAT}. Upgrade drm-gllvm to read it."
         )
     try:
         fit = _read(own, family)

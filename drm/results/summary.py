@@ -84,6 +84,7 @@ def _others(fit: "Fit", prob: float) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["parameter", *Summary._fields])
 
 
+@np.errstate(over="ignore")
 def _ranges(fit: "Fit") -> pd.DataFrame:
     """What each formula with predictors or random effects gives over the data, on the response scale."""
     estimates, description = fit.estimates, fit.estimates.description

@@ -1,6 +1,6 @@
-# Simulates the data in peers.json, and records what lme4, lmerTest and glmmTMB make of them.
+# Simulates the data in peers.json, and records what lme4, lmerTest, glmmTMB and metafor make of them.
 # Run in this folder: Rscript peers.R
-suppressMessages({library(lmerTest); library(glmmTMB); library(jsonlite)})
+suppressMessages({library(lmerTest); library(glmmTMB); library(metafor); library(jsonlite)})
 set.seed(7)
 
 g <- rep(1:15, sample(4:12, 15, replace = TRUE))
@@ -51,8 +51,8 @@ predicted <- function(formula, family, name, zi = "~0", disp = "~1", reml = FALS
 }
 
 write_json(digits = 8, auto_unbox = TRUE, dataframe = "columns", path = "peers.json", list(
-  versions = sapply(c("lme4", "lmerTest", "glmmTMB"), function(p) as.character(packageVersion(p)), simplify = FALSE),
-  data = d, new = new,
+  versions = sapply(c("lme4", "lmerTest", "glmmTMB", "metafor"), function(p) as.character(packageVersion(p)), simplify = FALSE),
+  data = d, new = new, I2 = rma(y, effort / 2, mods = ~x, data = d)$I2,
   profiles = list(
     profiled("y ~ x + z + (1 + x | g)"), profiled("y ~ x + (1 | g) + (1 | h)"), profiled("noise ~ x + (1 | g)"),
     profiled("count ~ x + offset(log(effort)) + (1 | g)", "poisson"),

@@ -100,3 +100,9 @@ def test_the_tests_of_dispersion_and_zeros_measure_what_they_say():
 def test_a_planted_fault_is_found(topic, advice, arguments):
     report = fit(*arguments).check()
     assert not report.ok and any(advice in text for found, text in report.findings if found == topic), report
+
+
+def test_a_rho_at_its_end_is_found():
+    tree = drm.random_tree(40, 1)
+    data = BASE.assign(sp=np.array(tree.tips)[G], y=E + G % 2)
+    assert "rho_sp is estimated as 0" in repr(drm.fit("y ~ phylo(1 | sp, tree = tree, rho = NULL)", data).check())

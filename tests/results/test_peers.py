@@ -1,4 +1,4 @@
-"""Intervals and predictions against lme4, lmerTest and glmmTMB, whose values `peers.R` recorded."""
+"""Intervals and predictions against lme4, lmerTest, glmmTMB and metafor, whose values `peers.R` recorded."""
 
 import json
 from pathlib import Path
@@ -54,3 +54,8 @@ def test_predictions_and_errors_are_those_of_glmmtmb(case):
     ours = fit.ranef("g", conf_int=True).set_index("term", append=True).loc[theirs.index]
     assert_allclose(ours["estimate"], theirs["condval"], atol=2e-4)
     assert_allclose(ours["std_error"], theirs["condsd"], rtol=1e-3)
+
+
+def test_i_squared_is_that_of_metafor():
+    fit = drm.fit("y ~ x + meta_V(V = v)", DATA.assign(v=DATA["effort"] / 2), method="reml")
+    assert 100 * fit.confint("I2")["estimate"].item() == pytest.approx(PEERS["I2"], abs=0.01)

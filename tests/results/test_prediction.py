@@ -218,6 +218,7 @@ def test_prediction_intervals_do_not_depend_on_the_origin_of_a_scales_predictor(
     assert_allclose(*limits, atol=0.15)
 
 
+@pytest.mark.filterwarnings("ignore::drm.FitWarning")
 def test_a_dpar_at_its_limit_does_not_widen_prediction_intervals():
     data = {"y": np.random.default_rng(0).binomial(8, 0.5, 100)}
     plain, inflated = (drm.fit(drm.bf("y ~ 1", *more), data, family="poisson") for more in ([], ["zi ~ 1"]))
@@ -292,7 +293,7 @@ def test_a_constrained_ordination_follows_the_new_predictors():
 
 
 def test_grids_and_parameter_tables():
-    fit = drm.fit(drm.bf("y ~ x + f + factor(o) + (1 | g)", "sigma ~ x", "sd(g) ~ z"), DATA)
+    fit = drm.fit(drm.bf("y ~ x + f + factor(o) + (1 | g)", "sigma ~ x", "sd(g) ~ z"), DATA.assign(o=DATA["e"] // 0.8))
     grid = fit.prediction_grid(["x", "o"], at={"z": [-1, 1]}, points=5)
     assert grid.nunique().to_dict() == {"x": 5, "o": 3, "z": 2, "f": 1} and set(grid["f"]) == {"c"}
     found = fit.predict_parameters(grid, prob=0.9)
@@ -302,7 +303,9 @@ def test_grids_and_parameter_tables():
     assert_allclose(found.query("dpar == 'mu'")["estimate"], fit.predict(grid, effects="population"))
     sd, X = found.query("dpar == 'sd(g)'"), np.column_stack([np.ones(30), grid["z"]])
     error = np.sqrt(np.einsum("ij,jk,ik->i", X, fit.vcov().iloc[-2:, -2:], X))
-    assert_allclose(sd["upper"], np.exp(X @ fit.coef("sd(g)") + stats.norm.ppf(0.95) * error), rtol=1e-5)
+    assert_allclose(
+        sd["upper"], np.exp(X @ fit.coef("sd(g)") + stats.norm.ppf(0.95) * error), rtol=1e-5, equal_nan=False
+    )
     assert_allclose(fit.predict_parameters(dpar="sd(g)")["z"], DATA.groupby("g")["z"].first())
 
 

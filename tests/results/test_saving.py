@@ -20,7 +20,7 @@ SAVED = Path(__file__).parent / "saved"
 RNG = np.random.default_rng(0)
 TREE = drm.random_tree(15, 1)
 G = np.repeat(np.arange(15), 4)
-DATA = pd.DataFrame({"sp": np.array(TREE.tips)[G], "year": 2000 + RNG.normal(size=60), "t": np.tile([1, 2, 4, 5], 15)})
+DATA = pd.DataFrame({"sp": np.array(TREE.tips)[G], "year": 2000 + RNG.normal(size=60), "t": np.tile([1, 1, 4, 4], 15)})
 for column in "abcd":
     DATA[column] = np.sin(G) + (DATA["year"] - 2000) * np.cos(2 * G) + RNG.normal(size=15)[G] + RNG.normal(size=60)
 DATA = DATA.assign(

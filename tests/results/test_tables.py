@@ -15,7 +15,7 @@ G = np.repeat(np.arange(30), 6)
 B = RNG.multivariate_normal([0, 0], [[1, 0.3], [0.3, 0.4]], 30)[G]
 DATA = pd.DataFrame({"g": G, "x": RNG.normal(size=180), "z": G % 2}, index=np.arange(180) * 10)
 DATA["y"] = B[:, 0] + (1 + B[:, 1]) * DATA["x"] + RNG.normal(size=180) * np.exp(0.3 * DATA["x"] - 0.5)
-DATA["w"] = DATA["y"] / 2 + B[:, 1] + RNG.normal(size=180)
+DATA["w"] = DATA["y"] / 2 + RNG.normal(size=180) + RNG.normal(size=30)[G]
 DATA.loc[[20, 50], "x"] = np.nan
 FORMULA = drm.bf("y ~ x + (1 + x | g)", "sigma ~ x")
 
