@@ -11,10 +11,16 @@ from drm.effects.block import Block
 from drm.effects.parameters import Values
 from drm.errors import listing
 from drm.laplace.approximation import Approximation
+from drm.laplace.marginal import Marginal, Point
+from drm.laplace.starts import slants
 
 RUNAWAY = 4.0  # an effect's SD, in SDs of the link's own noise, beyond which nearly every choice is certain
 FEW_TRIALS = 5  # with more, each row says enough of its predictor for Laplace's method to hold
 UNBOUNDED = 100.0  # the error of a working parameter that has gone where the likelihood no longer changes
+SATURATED = 2.0  # a working coefficient that has moved less has taken no probability to 0 or 1, under any link
+FAR = 4.0  # a working parameter that has moved this far is near a limit of its family, or separated
+VANISHED = 25.0  # a working log scale this far below its start is within rounding of 0
+OUTLYING = 1e3  # the ratio of a predictor's largest value to its next
 
 
 class Runaways:
@@ -70,34 +76,97 @@ def runaway_problem(members: list[str]) -> str:
     )
 
 
+def has_no_bound(point: Point) -> bool:
+    """Whether a scale is still shrinking steeply where only rounding has stopped the climb."""
+    return point.gradient is not None and bool(((point.theta < -VANISHED) & (point.gradient < -1)).any())
+
+
+def is_at_rough_boundary(marginal: Marginal, theta: Floats) -> bool:
+    """Whether a maximum lies on a boundary of the kind that often has a higher one elsewhere.
+
+    These are a singular covariance that involves a scale, a shape or a formula of its own, and a dispersion with
+    predictors at the limit of its family. A plain variance of 0 in the mean is no such sign.
+    """
+    description, outer = marginal.description, marginal.layout.outer
+    locations = {dpar for response in description.responses for dpar in response.family.locations}
+    for dpar, regression in description.regressions.items():
+        place = outer.slices.get(regression.parameter.name)
+        if dpar not in locations and place and regression.parameter.size > 1 and np.abs(theta[place]).max() > FAR:
+            return True
+    for block in description.blocks:
+        if block.regressions or any(member.dpar not in locations for member in block.members):
+            roots = np.concatenate([f.matrix(outer.values(theta))[0] for f in block.factors], axis=1)
+            if np.linalg.svd(roots / block.setting.scale[:, None], compute_uv=False).min() < 0.02:
+                return True
+    return False
+
+
 def problems(fit: Approximation) -> list[str]:
-    if not fit.converged:
-        furthest = _names(fit, np.abs(fit.theta) >= 0.8 * np.abs(fit.theta).max(initial=0))
-        return [
-            f"The fit did not converge, so its estimates are not a maximum. It moved furthest in {listing(furthest)}; "
-            "the likelihood may have no bound there, as when a scale belongs to a single row. Simplify that part of "
-            "the model, or use method='map', whose priors keep it finite."
-        ]
-    return [*_separation(fit), *_singularity(fit)]
+    lost = _lost_coefficients(fit)
+    found = [_why_lost(fit, dpar, terms) for dpar, terms in lost.items()] + list(_infinite_slants(fit))
+    if fit.converged:
+        return found + list(_singularity(fit, [f"b_{dpar}" for dpar in lost], at_limits=not found))
+    furthest = _names(fit, np.abs(fit.theta) >= 0.8 * np.abs(fit.theta).max(initial=0))
+    remedy = "give it a tighter prior" if fit.method == "map" else "use method='map', whose priors keep it finite"
+    return [
+        f"The fit did not converge, so its estimates are not a maximum. It moved furthest in {listing(furthest)}; "
+        "the likelihood may have no bound there, as when the model can fit some rows exactly. Simplify that part of "
+        f"the model, or {remedy}.",
+        *found,
+    ]
 
 
-def _separation(fit: Approximation) -> Iterator[str]:
-    """Coefficients of a probability or a count that are on their way to infinity."""
+def _lost_coefficients(fit: Approximation) -> dict[str, list[str]]:
+    """By dpar, the coefficients of a probability or a count that are on their way to infinity."""
     covariance, undetermined = fit.spread
     if covariance.diagonal().max(initial=0) < UNBOUNDED**2 and not undetermined.size:
-        return
+        return {}
+    found = {}
     for dpar, regression in fit.description.regressions.items():
         if (parameter := regression.parameter).size and _can_separate(fit.description, dpar):
-            place = fit.coordinates.slices[parameter.name]
             error = np.sqrt(fit.covariance([parameter.name]).diagonal()) / np.abs(parameter.basis).max(axis=1)
-            if np.abs(fit.theta[place]).max() > 4 and (lost := ~(error < UNBOUNDED)).any():
+            moved = np.abs(fit.theta[fit.coordinates.slices[parameter.name]]).max()
+            lost = ~(error < UNBOUNDED)
+            if moved > SATURATED and lost.any() and (fit.converged or not lost.all()):
                 terms = [label for label, gone in zip(parameter.labels, lost) if gone]
-                terms = terms[1:] if len(terms) > 1 and terms[0] == "Intercept" else terms
-                yield (
-                    f"Separation in {dpar}: {listing(terms)} can predict some responses perfectly, as when a level has "
-                    "only zeros. The maximum is at infinity, so these estimates and errors mean nothing. Merge levels, "
-                    "drop the term, or use method='map', whose priors keep it finite."
-                )
+                found[dpar] = terms[1:] if len(terms) > 1 and terms[0] == "Intercept" else terms
+    return found
+
+
+def _why_lost(fit: Approximation, dpar: str, terms: list[str]) -> str:
+    description, regression = fit.description, fit.description.regressions[dpar]
+    for term in terms:
+        column = np.where(regression.design.index == regression.coding.names.index(term), regression.design.value, 0)
+        sizes = np.abs(column).sum(axis=1)
+        if sizes.max() > OUTLYING * np.partition(sizes, -2)[-2:][0] > 0:
+            row = description.table.describe(sizes == sizes.max(), column.sum(axis=1))
+            return (
+                f"'{term}' has {row}, so far beyond its other values that its error in {dpar} cannot be computed. "
+                "Correct that value, make it missing if it is a code for that, or transform the predictor."
+            )
+    is_gate = not any(dpar in response.family.locations for response in description.responses)
+    if is_gate and regression.coding.names == ("Intercept",):
+        limit = int(fit.values[regression.parameter.name][0] > 0)
+        optional = not limit and dpar.startswith(("zi", "hu", "zoi"))
+        return (
+            f"{dpar} is estimated as {limit}, the end of its range, so its coefficient and error mean nothing. The "
+            f"other estimates hold. {'The model without it fits as well' if optional else 'Check the family'}."
+        )
+    return (
+        f"Separation in {dpar}: {listing(terms)} can predict some responses perfectly, as when a level has "
+        "only zeros. The maximum is at infinity, so these estimates and errors mean nothing. Merge levels, "
+        "drop the term, or use method='map', whose priors keep it finite."
+    )
+
+
+def _infinite_slants(fit: Approximation) -> Iterator[str]:
+    for regression in slants(fit.description):
+        if np.abs(regression.predictor(fit.values)).max() > UNBOUNDED:
+            yield (
+                f"The slant {regression.label} has gone to infinity, as it often does in small samples. The density "
+                "then has a sharp edge at the most extreme response, and no standard error can be trusted. Use "
+                "method='map' or 'nuts', whose priors keep it finite."
+            )
 
 
 def _can_separate(description: Description, dpar: str) -> bool:
@@ -108,8 +177,8 @@ def _can_separate(description: Description, dpar: str) -> bool:
     )
 
 
-def _singularity(fit: Approximation) -> Iterator[str]:
-    """Directions without curvature, except those that only rearrange a covariance factor."""
+def _singularity(fit: Approximation, explained: list[str], at_limits: bool) -> Iterator[str]:
+    """Directions without curvature, except those of `explained` parameters or that only rearrange a covariance."""
     directions = fit.spread.undetermined
     if not directions.size:
         return
@@ -119,9 +188,16 @@ def _singularity(fit: Approximation) -> Iterator[str]:
         if names := [p.name for p in block.parameters if p.kind in ("root", "loadings") and p.size]:
             change = (block.covariance(up) - block.covariance(down)) / np.outer(*[block.setting.scale] * 2)
             if np.abs(change).max() < 2e-4 * 1e-2:
-                for name in names:
-                    moved[fit.coordinates.slices[name]] = False
-    moved &= np.abs(fit.theta) < 4  # further out, a parameter is at a limit of its family, or separated
+                explained = explained + names
+    for name in explained:
+        moved[fit.coordinates.slices[name]] = False
+    far = moved & (np.abs(fit.theta) >= FAR)
+    moved &= ~far
+    if at_limits and (coefficients := [name for name in _names(fit, far) if name.startswith("b_")]):
+        yield (
+            f"The errors of {listing(coefficients)} are missing, as the maximum lies at a limit of the model, such "
+            "as a dispersion or an SD of 0. The other estimates hold, and a simpler model would fit as well."
+        )
     if moved.any():
         yield (
             f"The data cannot determine {listing(_names(fit, moved))}: the likelihood is flat along them, so their "

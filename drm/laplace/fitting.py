@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from drm.arrays import Floats
 from drm.description import Description
 from drm.errors import DataError
@@ -43,6 +45,7 @@ def marginal_for(
 
 
 @serial_blas()
+@np.errstate(all="ignore")  # a step into overflow is found by its value, and taken back
 def fit_laplace(
     description: Description,
     method: str,
@@ -63,9 +66,10 @@ def fit_laplace(
     given = None if start is None else _given_start(start, description, laplace)
     search.run(given, starts, isinstance(start, Estimates), n_jobs, progress)
     if not search.summits:
+        flat = " REML also fails if the data cannot determine a coefficient, and method='ml' will say which."
         raise DataError(
             "The likelihood is not finite at any starting values. Look for extreme responses, predictors or offsets, "
-            "such as an offset that should be a log."
+            f"such as an offset that should be a log.{flat * (method == 'reml')}"
         )
     if marginal is not laplace:  # Laplace's maxima are near those of the quadrature, unless they ran away
         thetas = [summit.point.theta for summit in search.summits if not summit.runaways][:3]

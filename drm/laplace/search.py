@@ -12,14 +12,15 @@ from drm.arrays import Floats, Ints
 from drm.laplace import diagnosis
 from drm.laplace.approximation import Approximation
 from drm.laplace.marginal import Marginal, Point
-from drm.laplace.newton import maximise
-from drm.laplace.starts import Starts
+from drm.laplace.newton import Climb, maximise
+from drm.laplace.starts import Starts, across_zero
 from drm.laplace.sufficient import FromReduced, Reduced
 from drm.threads import serial_blas
 
 SAME = 2e-3  # maxima whose values are this near are one
 ROUGH = 1e-3  # the Newton decrement that is enough to tell which maximum a climb has found
 BUDGET = 2e9  # rough nanoseconds of steps, past which a default search ends once it has met its best maximum twice
+DOUBTED = 8  # climbs for a model without factors, once its first maximum suggests that there are others
 
 
 class Summit(NamedTuple):
@@ -75,12 +76,20 @@ class Search:
         if (point := self.marginal.at(theta, u, accuracy=1e-4 if u is None else 1e-12)) is None:
             self.ends.append(-np.inf)
             return
-        climb = maximise(self.marginal, point, give_up=partial(self._has_run_away, 3.0))
-        self.cost += climb.cost * self.marginal.gradient_cost
+        climb = self._climb(point)
+        beyond = across_zero(self.marginal, climb.point.theta)
+        if beyond is not None and (point := self.marginal.at(beyond, climb.point.u)):
+            climb = max(climb, self._climb(point), key=lambda each: (each.converged, each.point.value))
         self.ends.append(climb.point.value)
         if not self._is_known(climb.point.value):
-            self.summits.append(Summit(climb.point, climb.converged, self._runaways(climb.point)))
+            converged = climb.converged and not diagnosis.has_no_bound(climb.point)
+            self.summits.append(Summit(climb.point, converged, self._runaways(climb.point)))
             self.summits.sort(key=lambda summit: (not summit.is_proper, -summit.point.value))
+
+    def _climb(self, point: Point) -> Climb:
+        climb = maximise(self.marginal, point, give_up=partial(self._has_run_away, 3.0))
+        self.cost += climb.cost * self.marginal.gradient_cost
+        return climb
 
     def _scout(self, number: int, suspects: Ints) -> Scouted | None:
         """A rough climb from the start of this number, which alone decides its random numbers."""
@@ -124,8 +133,10 @@ class Search:
         latent = any(block.low_rank for block in self.marginal.description.blocks)
         if not (self.summits and self.summits[0].is_proper):
             return len(self.ends) >= (10 if latent else 4) or self.cost > 15 * BUDGET
-        if trusted or not latent:
+        if trusted:
             return True
+        if not latent:
+            return self.cost > BUDGET / 5 or len(self.ends) >= DOUBTED or not self._is_doubtful
         best, ambiguity = self.summits[0].point, self.starts.ambiguity
         confirmed = sum(abs(end - best.value) < SAME for end in self.ends) > 1
         if self.cost > BUDGET * (1 if confirmed or ambiguity < 0.2 else 15):
@@ -134,6 +145,10 @@ class Search:
             return len(self.ends) >= (2 if ambiguity < 0.2 else 3)
         at_limit = best.theta[self._suspects()].min(initial=0) < -5
         return len(self.ends) >= (24 if at_limit else 10)
+
+    @cached_property
+    def _is_doubtful(self) -> bool:
+        return diagnosis.is_at_rough_boundary(self.marginal, self.summits[0].point.theta)
 
     def approximations(self, method: str) -> list[Approximation]:
         fits: list[Approximation] = []
@@ -146,6 +161,7 @@ class Search:
 
 
 @serial_blas()
+@np.errstate(all="ignore")
 def _scout_apart(search: Search, suspects: Ints, number: int) -> Scouted | None:
     """A marginal holds work arrays, so a worker takes its own."""
     own = Search(search.marginal.with_responses(search.marginal.description.responses), search.seed)

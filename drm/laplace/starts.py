@@ -7,8 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from drm.arrays import Floats
+from drm.description import Description
 from drm.effects.block import Block
 from drm.effects.covariances import START, Correlated
+from drm.effects.regression import Regression
+from drm.effects.scaling import cross_products
 from drm.laplace.marginal import Marginal
 from drm.transfer import set_covariance
 
@@ -16,6 +19,7 @@ REACH = 2.0  # the SD, in units of its predictor, of the normal that keeps a row
 ROUNDS = 4  # of Newton's method for that shift
 COSTLY = 3e6  # nanoseconds for a step, past which a closer start repays its cost
 ANALYSED = 3  # a covariance of this many members is worth starting from the residuals
+STALLED = 0.1  # a slant this small changes the density by next to nothing
 
 
 class Starts:
@@ -61,6 +65,25 @@ class Starts:
 
 
 _SPREADS = {"b": 0.5, "cutpoints": 0.2, "rho": 0.5}
+
+
+def slants(description: Description) -> list[Regression]:
+    """The regressions of shapes that have a sign, such as the skew-normal's, whose likelihood is stationary at 0."""
+    families = [response.family for response in description.responses]
+    signed = {d for f in families for d in f.dpars if f.links[d].name == "identity" and d not in f.locations}
+    return [r for dpar, r in description.regressions.items() if dpar in signed and r.parameter.size]
+
+
+def across_zero(marginal: Marginal, theta: Floats) -> Floats | None:
+    """A slant that starts on the wrong side climbs to 0, where it stalls. This restarts those rows on the other."""
+    outer, moved = marginal.layout.outer, None
+    for slant in (slant for slant in slants(marginal.description) if slant.parameter.name in outer.slices):
+        start, reached = slant.working.offset, slant.predictor(outer.values(theta))
+        if (stalled := (np.abs(reached) < STALLED) & (np.abs(start) > STALLED)).any():
+            moved = theta.copy() if moved is None else moved
+            gram, moment = cross_products(slant.working, np.where(stalled, -start - reached, 0.0))
+            moved[outer.slices[slant.parameter.name]] += np.linalg.solve(gram, moment)
+    return moved
 
 
 def _is_plain(block: Block) -> bool:

@@ -28,7 +28,7 @@ def describe(formulas: Formulas, table: Table, family_given: object = "gaussian"
         family = resolve((family, family), formulas.subjects)
     own, rest = response_formulas(formulas, family)
     lefts = [statement.left for statement in own if statement.left]
-    table.used(lefts)
+    usable_rows(table, [], [[left] for left in lefts])
     roles = assign_roles(own, rest, [responses.categories(family, lefts[0], table)])
     terms = {dpar: expand(right, SPECIALS) for dpar, right in roles.predictors.items()}
 
@@ -56,6 +56,7 @@ def describe(formulas: Formulas, table: Table, family_given: object = "gaussian"
         elif (variance := variances[at]) is not None:
             y[f"known{suffix}"] = np.nan_to_num(responses.non_negative(table, variance, "a sampling variance"))
     family.check(y, str(lefts[0]) if family.responses == 1 else tuple(map(str, lefts)), table.index)
+    responses.check_variation(family, lefts, y)
     response = responses.make_response(", ".join(map(str, lefts)), family, np.arange(len(table)), y)
 
     constants = link_constants(roles.constants, family)

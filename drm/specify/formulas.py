@@ -9,6 +9,8 @@ from drm.families import Family
 from drm.formula import Call, Expr, Literal, Name, Operation, names, parse
 
 LEVEL_MODELS = ("sd", "sd1", "sd2", "sd_phylo", "sd_phylo1", "sd_phylo2", "corpair")
+DISPERSIONS = ("phi", "shape", "disp", "theta", "scale")  # as other packages call them
+OVERDISPERSED = {"poisson": "nbinom2", "binomial": "beta_binomial"}
 
 
 class Statement(NamedTuple):
@@ -80,7 +82,7 @@ def _statements(formula: "str | Formulas | Sequence[str]") -> Iterator[Statement
         raise FormulaError(
             f"A formula is text, such as 'y ~ x', not {type(formula).__name__}. It comes before the data."
         )
-    elif isinstance(expr := parse(formula), Call) and expr.name == "bf":
+    elif isinstance(expr := parse(formula), Call) and expr.name in ("bf", "drm_formula", "brmsformula"):
         yield from (_statement(argument) for argument in expr.args)
         yield from (_statement(argument, name) for name, argument in expr.kwargs)
     else:
@@ -169,9 +171,15 @@ def assign_roles(responses: list[Statement], rest: list[Statement], families: Se
             level_models.append((statement.left, statement.right))
         elif dpar is None or dpar not in dpars:
             family_names = " or ".join(dict.fromkeys(family.name for family in families))
-            raise FormulaError(
-                f"In '{statement}', '{dpar or statement.left}' is not a parameter of the {family_names} family. "
+            advice = (
                 f"{suggestion(dpar or statement.left, dpars)} For a second response, write 'mu1 = ...' and 'mu2 = ...'."
+            )
+            if dpar in DISPERSIONS and "sigma" in dpars:
+                advice = "Every dispersion here is called 'sigma', and a larger one means more spread."
+            elif dpar in (*DISPERSIONS, "sigma") and family_names in OVERDISPERSED:
+                advice = f"For a dispersion, use family='{OVERDISPERSED[family_names]}' with 'sigma ~ ...'."
+            raise FormulaError(
+                f"In '{statement}', '{dpar or statement.left}' is not a parameter of the {family_names} family. {advice}"
             )
         elif dpar in written:
             raise FormulaError(f"There are two formulas for {dpar}. Put all its terms in one.")

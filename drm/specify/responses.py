@@ -35,6 +35,8 @@ def with_vector(table: Table, name: str, values: Any, role: str) -> Table:
 
 
 def weights_column(table: Table, weights: Any) -> tuple[Table, Expr | None]:
+    if isinstance(weights, str) and weights not in table and not weights.isidentifier():
+        raise FormulaError(f"weights='{weights}' names no column. To compute weights, pass them as an array.")
     if weights is None or isinstance(weights, str):
         return table, None if weights is None else Name(weights)
     return with_vector(table, WEIGHTS, weights, "the weights"), Name(WEIGHTS)
@@ -60,6 +62,8 @@ def categories(family: Family, left: Expr, table: Table) -> Family:
         return family
     values = table.variable(left)
     levels, ordered = as_factor(values).take(slice(None)).levels, "lower" in family.predictors
+    if len(levels) < 2:
+        raise DataError(f"The response '{left}' is {listing(levels)} in every row used, so there is nothing to model.")
     if len(levels) > (most := MAX_ORDERED if ordered else MAX_UNORDERED):
         raise DataError(
             f"'{left}' has {len(levels):,} categories, and the {family.name} family takes up to {most:,}. Merge "
@@ -97,6 +101,16 @@ def response_columns(family: Family, lefts: Sequence[Expr], table: Table) -> dic
         if counted:
             y[f"trials{suffix}"] += 1
     return y
+
+
+def check_variation(family: Family, lefts: Sequence[Expr], y: Mapping[str, Floats]) -> None:
+    """A density has no bound at a constant, unless known variances keep it wide."""
+    for left, column, margin in zip(lefts, family.columns, getattr(family, "margins", [family] * len(lefts))):
+        values, known = y[column], y.get(column.replace("y", "known"), 0)
+        if not margin.discrete and np.nanmin(values) == np.nanmax(values) and not np.any(known):
+            raise DataError(
+                f"The response '{left}' is constant, at {np.nanmax(values):g}, so there is no variation to model."
+            )
 
 
 def make_response(name: str, family: Family, rows: Ints, y: Mapping[str, Floats], anchored: bool = False) -> Response:

@@ -42,7 +42,8 @@ class Structure:
         options = tuple((key, arguments[key]) for key in (*KINDS[kind].options, "rho") if key in arguments)
         needed = KINDS[kind].options if kind in ("phylo_interaction", "ar1") else ()
         if missing := [key for key in needed if key not in arguments]:
-            raise FormulaError(f"{kind}() needs the argument `{missing[0]} = ...`.")
+            example = "1 | id, time = year" if kind == "ar1" else "1 | a:b, tree1 = first, tree2 = second"
+            raise FormulaError(f"{kind}() needs the argument `{missing[0]} = ...`, as in {kind}({example}).")
         return cls(kind, options)
 
     def group(self, written: tuple[Expr, ...]) -> tuple[Expr, ...]:

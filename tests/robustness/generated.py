@@ -26,7 +26,7 @@ CUTPOINTS = np.array([-0.3, 0.8, 1.9])
 
 @dataclass(frozen=True)
 class Case:
-    """The data have the numeric predictors `x` and `z` (constant within `g`), the factor `f` and the groups `g`, `h`."""
+    """The data have the predictors `x` and `z` (constant within `g`), the factor `f` and the groups `g`, `h`."""
 
     package: ModuleType
     formulas: list[str]

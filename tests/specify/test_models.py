@@ -244,7 +244,7 @@ def test_a_modelled_correlation_in_a_block_of_three():
 
 def test_a_modelled_correlation_in_the_four_effect_tree_block():
     scales, left = [f"sigma{k} ~ {LABELLED}" for k in (1, 2)], PAIR.format("phylogenetic", "sigma2")
-    constant = drm.fit(drm.bf(*both(f"x + {LABELLED}", *scales)), DATA, env=ENV, starts=20)
+    constant = drm.fit(drm.bf(*both(f"x + {LABELLED}", *scales)), DATA, env=ENV)
     same = drm.fit(drm.bf(*both(f"x + {LABELLED}", *scales, f"{left} ~ 1")), DATA, env=ENV)
     assert (same.df, same.loglik) == (constant.df, pytest.approx(constant.loglik, abs=1e-3))
     pair = constant.corpairs().query("from_dpar == 'mu1' and to_dpar == 'sigma2'")["estimate"].item()
