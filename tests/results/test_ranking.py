@@ -30,7 +30,7 @@ def fit(formulas, data=DATA, **options):
         ("y ~ x", "y ~ poly(x, 2) + z", [2]),
         ("y ~ x", "y ~ x; sigma ~ z", [1]),
         ("y ~ (1 + x || g)", "y ~ (1 + x | g)", [1]),
-        ("y ~ (1 | g)", "y ~ (1 | g); sd(g) ~ I(g < 10)", [1]),
+        ("y ~ (1 | g)", "y ~ (1 | g); sd(g) ~ g", [1]),
         ("y ~ x", "y ~ x as skew_normal", [1]),
         ("y ~ x", "y ~ x + (1 | g)", [0, 1]),
         ("y ~ (1 | g)", "y ~ (1 + x | g)", [1, 2]),
@@ -111,7 +111,7 @@ def test_likelihoods_of_different_things_are_refused(compare):
         ("y ~ offset(z)", "y ~ x"),
         ("n ~ 1 as nbinom1", "n ~ x as nbinom2"),
         ("y ~ (1 | sp)", "y ~ x + phylo(1 | sp, tree = tree)"),
-        ("y ~ (1 | g); sd(g) ~ I(g < 10)", "y ~ x + z + (1 | g)"),
+        ("y ~ (1 | g); sd(g) ~ g", "y ~ x + z + (1 | g)"),
         ("y ~ (1 + x | g)", "y ~ x + z + (1 + x || g)"),
     ],
 )
