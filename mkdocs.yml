@@ -9,7 +9,7 @@ theme:
   name: material
   font: false # the site fetches nothing
   palette: { primary: blue grey }
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  features: [navigation.sections, navigation.footer, content.code.copy, toc.integrate]
 extra: { generator: false }
 extra_css: [style.css]
 

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A module belongs to the longest name here that it starts with, and may import its own part and the rows above it.
 LAYERS = [
-    "drm.arrays drm.errors drm.labels drm.kernels drm.lanes drm.threads drm.datasets drm.plots.axes",
+    "drm.arrays drm.errors drm.labels drm.lazy drm.kernels drm.lanes drm.threads drm.datasets drm.plots.axes",
     "drm.parallel drm.sparse drm.derivatives drm.formula drm.families",
     "drm.sources",
     "drm.effects",

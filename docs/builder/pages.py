@@ -26,6 +26,7 @@ import drm
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 BLOCK = re.compile(r"^```(python|math)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TABLE_ROW, CODE = re.compile(r"^\|.*", re.MULTILINE), re.compile(r"`[^`]*`")
 
 log = logging.getLogger("mkdocs.hooks.pages")
 
@@ -36,6 +37,8 @@ def on_page_markdown(markdown: str, *, page: Any, config: Any, files: Any) -> st
         files.append(File.generated(config, uri, content=png))
         return uri
 
+    # In a table GitHub needs the bar of `(1 | g)` escaped, and Python-Markdown would show the backslash.
+    markdown = TABLE_ROW.sub(lambda row: CODE.sub(lambda code: code[0].replace("\\|", "|"), row[0]), markdown)
     return render(markdown, page.file.src_uri, add_figure)
 
 
