@@ -19,7 +19,7 @@ lint: .venv/tools
 	$(BIN)/mypy
 
 docs: .venv/tools
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 benchmark: .venv/tools
 	$(BIN)/python benchmarks/speed.py

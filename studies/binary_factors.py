@@ -1,4 +1,4 @@
-"""Bias and coverage of latent variances in presence-absence communities. It prints the table in docs/binary.md.
+"""Bias and coverage of latent variances in presence-absence communities. It prints the table in docs/fitting.md.
 
     python studies/binary_factors.py [--communities 100] [--priors 1 1.5 2] [--ml] [--link logit] [--jobs 1]
 

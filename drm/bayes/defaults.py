@@ -12,14 +12,14 @@ from drm.effects.covariances import Correlated
 from drm.effects.parameters import Parameter
 from drm.effects.regression import Regression
 from drm.effects.scaling import centre, column_sizes
+from drm.families import Family
 from drm.families.links import LATENT_VARIANCE
 from drm.formula import Design
 
 COEFFICIENT_SD = 2.5  # of a location's coefficients, in spreads of the response for each SD of the predictor
 OTHER_SD = 1.0  # of the coefficients of scales, shapes and correlations
 SD_SCALE = 1.5  # of the half-t on an SD, in units of its predictor
-LOADING_SD = 1.5
-BINARY_LOADING_SD = 1.25  # on binary and ordinal traits, whose loadings can run away
+LOADING_SD = 1.5  # the least biased for presences in studies/binary_factors.py, where 2 lets loadings near a runaway
 LKJ = 1.0
 
 # The intercepts of dpars other than locations and scales, by link.
@@ -79,9 +79,7 @@ def _coefficients(
         target[response.rows] = start[dpar] - regression.design.offset[response.rows]
         if family.cutpoints:
             target[response.rows] -= start["cutpoints"][0]
-        if family.binary or family.categorical:
-            link = getattr(family, "link", family.links[dpar].name)
-            width[response.rows] = np.sqrt(LATENT_VARIANCE.get(link, np.pi**2 / 3) / LATENT_VARIANCE["logit"])
+        width[response.rows] = _link_width(family, dpar)
     used = ~np.isnan(target) & (description.weights > 0)
     first = own[0][0]
     if first.cutpoints and first.cutpoints.support == "ordered":
@@ -168,7 +166,7 @@ def _block(block: Block, description: Description) -> list[ParameterPrior]:
         elif parameter.kind == "loadings":
             assert block.low_rank is not None
             member = np.nonzero(block.low_rank.free(len(block.members)))[0]
-            sds = np.where(_binary_members(block, description), BINARY_LOADING_SD, LOADING_SD)
+            sds = LOADING_SD * _member_widths(block, description)
             priors.append(ParameterPrior(parameter, Default.of(0.0, sds[member] * parameter.scale)))
         elif parameter.kind == "lv":
             priors.append(ParameterPrior(parameter, Default.of(0.0, parameter.scale), _centring(parameter)))
@@ -195,13 +193,20 @@ def _member_scales(block: Block) -> Floats:
     return scales
 
 
-def _binary_members(block: Block, description: Description) -> Bools:
-    rows, binary = np.zeros(description.size, bool), np.zeros(len(block.members) + 1, bool)
+def _link_width(family: Family, dpar: str) -> float:
+    """For choices, what one logit amounts to under the family's link; otherwise 1."""
+    if not (family.binary or family.categorical):
+        return 1.0
+    link = getattr(family, "link", family.links[dpar].name)
+    return float(np.sqrt(LATENT_VARIANCE.get(link, np.pi**2 / 3) / LATENT_VARIANCE["logit"]))
+
+
+def _member_widths(block: Block, description: Description) -> Floats:
+    widths = np.ones(len(block.members) + 1)
     for response in description.responses:
-        rows[response.rows] = response.family.binary or response.family.categorical
-    for incidence in block.incidences:
-        binary[incidence.member[rows]] = True
-    return binary[:-1]
+        for incidence in (each for each in block.incidences if each.dpar in response.family.dpars):
+            widths[incidence.member[response.rows]] = _link_width(response.family, incidence.dpar)
+    return widths[:-1]
 
 
 def partial_pairs(block: Block) -> list[tuple[tuple[int, ...], int]]:
