@@ -164,7 +164,9 @@ class Approximation(Estimates):
             )
             for sign in (-1, 1)
         )
-        return Summary(estimate, natural_error, lower, upper)
+        # At a correlation of 1 the delta method gives an error of 0, so there the interval's width stands in.
+        width = (upper - lower) / (2 * special.ndtri((1 + prob) / 2))
+        return Summary(estimate, np.where(near, np.maximum(natural_error, width), natural_error), lower, upper)
 
     def _error(self, quantity: Quantity, names: list[str], centre: Floats) -> Floats:
         """Sum squared slopes along the principal axes. Taking each side apart gives the slope at a kink too."""
