@@ -31,6 +31,8 @@ LEAST = {
     "quadrature": 1,
 }  # the options that are whole numbers
 
+EXAMPLE_PRIORS = "{'b_mu': numpyro.distributions.Normal(0, 1)}"
+
 # What users of R and PyMC may write, and what to write here.
 SPELLINGS = {
     "reml": "method='reml' or method='ml'",
@@ -43,7 +45,7 @@ SPELLINGS = {
     "adapt_delta": "target_accept=",
     "control": "the options themselves, such as starts= or target_accept=",
     "random_seed": "seed=",
-    "prior": "priors={'b_mu': numpyro.distributions.Normal(0, 1)}",
+    "prior": f"priors={EXAMPLE_PRIORS}",
     "init": "start=",
     "n_init": "starts=",
     "nagq": "quadrature=",
@@ -53,6 +55,18 @@ SPELLINGS = {
     "offset": "offset(x) in the formula",
     "dispformula": "a formula 'sigma ~ ...' in drm.bf()",
     "ziformula": "a formula 'zi ~ ...' in drm.bf()",
+    "sigma": "a formula 'sigma ~ ...' in drm.bf()",
+    "link": "family=\"binomial(link = 'probit')\"",
+    "random": "the random effects in the formula, as in y ~ x + (1 | g)",
+    "correlation": "a term such as ar1(1 | id, time = year) or phylo(1 | species, tree = tree) in the formula",
+    "subset": "the rows themselves as the data, as in data.query('age > 1')",
+    "contrasts": "relevel(f, ref = 'a') in the formula to choose a reference level",
+    "num_lv": "latent(1 | site, d = 2) in the formula of gllvm.fit",
+    "row_eff": "(1 | site) or shared(factor(site)) in the formula of gllvm.fit",
+    **dict.fromkeys(("tree", "phy", "phylo_tree"), "tree = tree inside a phylo term, with env={'tree': tree}"),
+    **dict.fromkeys(("v", "vi"), "meta_V(V = vi) in the formula"),
+    "na_action": "nothing: rows with missing values are left out, and fit.dropped lists them",
+    "se": "nothing: standard errors are computed when they are first used",
 }
 
 
@@ -77,6 +91,9 @@ class Model:
         priors: Mapping[str, Any] | None = None,
         env: Mapping[str, Any] | None = None,
     ) -> None:
+        for name, given, example in (("env", env, "{'tree': tree}"), ("priors", priors, EXAMPLE_PRIORS)):
+            if not isinstance(given, Mapping | None):
+                raise TypeError(f"{name} must be a dict, such as {example}, not a {type(given).__name__}.")
         self.formulas, self.family, self.weights, self.priors = bf(formula), family, weights, dict(priors or {})
         self.env = caller_objects(self.formulas.names, env)
         self._trees = _lists_of_trees(self.env)

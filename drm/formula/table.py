@@ -207,6 +207,8 @@ class Table:
         numbers = value.numbers()
         if np.isnan(numbers).any() and (text := value.text()).any():
             advice = repair([value.levels[code] for code in np.unique(value.codes[text])])
+            if role == "the response" and not misread(value):
+                advice = "Categories need the family 'binomial' (two), 'cumulative_logit' (ordered) or 'multinomial'."
             raise DataError(f"'{expr}' must be numbers to be {role}, but has {self.describe(text, value)}. {advice}")
         return numbers
 
@@ -251,6 +253,8 @@ class Table:
                 f"{problem} Their columns are {listing(self._names, most=3)}, so the file probably has a title above "
                 "its header. Read it with skiprows=."
             )
+        if name.startswith("contr."):
+            return FormulaError(f"{name} cannot be used: factors take treatment contrasts. See relevel() and factor().")
         if name in self._labelled.index.names:
             return FormulaError(f"{problem} It is their index: make it a column with data.reset_index().")
         outside = " A variable outside the data can only be an option, such as a degree." if name in self.env else ""

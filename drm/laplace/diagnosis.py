@@ -19,7 +19,7 @@ FEW_TRIALS = 5  # with more, each row says enough of its predictor for Laplace's
 UNBOUNDED = 100.0  # the error of a working parameter that has gone where the likelihood no longer changes
 SATURATED = 2.0  # a working coefficient that has moved less has taken no probability to 0 or 1, under any link
 FAR = 4.0  # a working parameter that has moved this far is near a limit of its family, or separated
-VANISHED = 25.0  # a working log scale this far below its start is within rounding of 0
+VANISHED = 25.0  # a working log scale this far below its start is under a millionth of it
 OUTLYING = 1e3  # the ratio of a predictor's largest value to its next
 
 
@@ -65,7 +65,7 @@ class Runaways:
 
 def _is_choices(response: Response) -> bool:
     family = response.family
-    return family.categorical or (family.binary and np.median(response.y.get("trials", 1)) < FEW_TRIALS)
+    return family.categorical or (family.binary and float(np.median(response.y.get("trials", 1))) < FEW_TRIALS)
 
 
 def runaway_problem(members: list[str]) -> str:
@@ -76,9 +76,17 @@ def runaway_problem(members: list[str]) -> str:
     )
 
 
-def has_no_bound(point: Point) -> bool:
-    """Whether a scale is still shrinking steeply where only rounding has stopped the climb."""
-    return point.gradient is not None and bool(((point.theta < -VANISHED) & (point.gradient < -1)).any())
+class Collapse:
+    """Watches one climb for a scale that has all but vanished while the likelihood still rises: it has no bound, and
+    only rounding would stop the climb."""
+
+    def __init__(self, marginal: Marginal) -> None:
+        self.scales = [place for name, place in marginal.layout.outer.slices.items() if name.startswith("b_sigma")]
+        self.value = np.inf
+
+    def __call__(self, point: Point) -> bool:
+        rise, self.value = point.value - self.value, point.value
+        return rise > 0.1 and any(point.theta[place].min() < -VANISHED for place in self.scales)
 
 
 def is_at_rough_boundary(marginal: Marginal, theta: Floats) -> bool:
@@ -119,7 +127,7 @@ def problems(fit: Approximation) -> list[str]:
 def _lost_coefficients(fit: Approximation) -> dict[str, list[str]]:
     """By dpar, the coefficients of a probability or a count that are on their way to infinity."""
     covariance, undetermined = fit.spread
-    if covariance.diagonal().max(initial=0) < UNBOUNDED**2 and not undetermined.size:
+    if fit.method == "map" or (covariance.diagonal().max(initial=0) < UNBOUNDED**2 and not undetermined.size):
         return {}
     found = {}
     for dpar, regression in fit.description.regressions.items():
@@ -145,12 +153,13 @@ def _why_lost(fit: Approximation, dpar: str, terms: list[str]) -> str:
                 "Correct that value, make it missing if it is a code for that, or transform the predictor."
             )
     is_gate = not any(dpar in response.family.locations for response in description.responses)
-    if is_gate and regression.coding.names == ("Intercept",):
-        limit = int(fit.values[regression.parameter.name][0] > 0)
-        optional = not limit and dpar.startswith(("zi", "hu", "zoi"))
+    if is_gate and regression.design.index.shape[1] == 1:  # one probability, or one for each level or trait
+        is_high = fit.values[regression.parameter.name][np.isin(regression.coding.names, terms)] > 0
+        limit = "1" if is_high.all() else "0 or 1" if is_high.any() else "0"
+        advice = f" No {dpar} is needed there." if limit == "0" and not dpar.startswith("coi") else ""
         return (
-            f"{dpar} is estimated as {limit}, the end of its range, so its coefficient and error mean nothing. The "
-            f"other estimates hold. {'The model without it fits as well' if optional else 'Check the family'}."
+            f"{dpar} is estimated as {limit}, the end of its range, so the estimates and errors of {listing(terms)} "
+            f"in {dpar} mean nothing. The other estimates hold.{advice}"
         )
     return (
         f"Separation in {dpar}: {listing(terms)} can predict some responses perfectly, as when a level has "

@@ -21,7 +21,9 @@ MAX_STEPS = 300
 
 
 class Objective(Protocol):
-    hessian_cost: float  # in gradients
+    @property
+    def hessian_cost(self) -> float:
+        """In gradients."""
 
     def at(self, theta: Floats, u: Floats | None = None, accuracy: float = EXACT) -> Point | None: ...
 
@@ -135,7 +137,7 @@ def maximise(
             metric, age, anchor = Metric(information(point.hessian, blind), gradient, radius), 0, point
         else:
             assert metric is not None
-            metric.learn(step, before - gradient, step @ before)
+            metric.learn(step, before - gradient, float(step @ before))
             age += 1
         step, before = metric.solve(gradient), gradient
         step *= radius / max(radius, np.abs(step).max())
@@ -188,7 +190,7 @@ def _search(
     while (found := along(length, point)) is None or found.value <= point.value + 1e-2 * length * gain - noise:
         rise = -np.inf if found is None else found.value - point.value
         length *= np.clip(length * gain / (2 * (length * gain - rise) + 1e-300), 0.15, 0.5)
-        if length < 1e-6 or 0 < length * gain < TOLERANCE / 100:
+        if not length >= 1e-6 or 0 < length * gain < TOLERANCE / 100:  # a gain that overflows makes the length NaN
             return None
     # On a quadratic the rise is half the slope. More means a slowly flattening hill, as towards a boundary.
     rise = found.value - point.value

@@ -1,7 +1,7 @@
 """The search for the highest of several maxima."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -82,18 +82,17 @@ class Search:
             climb = max(climb, self._climb(point), key=lambda each: (each.converged, each.point.value))
         self.ends.append(climb.point.value)
         if not self._is_known(climb.point.value):
-            converged = climb.converged and not diagnosis.has_no_bound(climb.point)
-            self.summits.append(Summit(climb.point, converged, self._runaways(climb.point)))
+            self.summits.append(Summit(climb.point, climb.converged, self._runaways(climb.point)))
             self.summits.sort(key=lambda summit: (not summit.is_proper, -summit.point.value))
 
     def _climb(self, point: Point) -> Climb:
-        climb = maximise(self.marginal, point, give_up=partial(self._has_run_away, 3.0))
+        climb = maximise(self.marginal, point, give_up=self._hopeless(3.0))
         self.cost += climb.cost * self.marginal.gradient_cost
         return climb
 
     def _scout(self, number: int, suspects: Ints) -> Scouted | None:
         """A rough climb from the start of this number, which alone decides its random numbers."""
-        marginal, lost, cost = self.marginal, partial(self._has_run_away, 1.2), 0.0
+        marginal, lost, cost = self.marginal, self._hopeless(1.2), 0.0
         theta = self.starts.varied(np.random.default_rng([self.seed, number]), number) if number else self.starts.best()
         if (point := marginal.at(theta, accuracy=1e-4)) is None:
             return None
@@ -123,8 +122,9 @@ class Search:
     def _runaways(self, point: Point, times: float = 1.0) -> list[str]:
         return self.watch.members(self.marginal.layout.outer.values(point.theta), times) if self.watch.possible else []
 
-    def _has_run_away(self, times: float, point: Point) -> bool:
-        return bool(self._runaways(point, times))
+    def _hopeless(self, times: float) -> Callable[[Point], bool]:
+        collapse = diagnosis.Collapse(self.marginal)
+        return lambda point: collapse(point) or bool(self._runaways(point, times))
 
     def _is_known(self, value: float) -> bool:
         return any(summit.is_proper and abs(summit.point.value - value) < SAME for summit in self.summits)

@@ -171,16 +171,13 @@ def assign_roles(responses: list[Statement], rest: list[Statement], families: Se
             level_models.append((statement.left, statement.right))
         elif dpar is None or dpar not in dpars:
             family_names = " or ".join(dict.fromkeys(family.name for family in families))
-            advice = (
-                f"{suggestion(dpar or statement.left, dpars)} For a second response, write 'mu1 = ...' and 'mu2 = ...'."
-            )
+            name = dpar or statement.left
+            advice = f"{suggestion(name, dpars)} For a second response, write 'mu1 = ...' and 'mu2 = ...'."
             if dpar in DISPERSIONS and "sigma" in dpars:
                 advice = "Every dispersion here is called 'sigma', and a larger one means more spread."
             elif dpar in (*DISPERSIONS, "sigma") and family_names in OVERDISPERSED:
                 advice = f"For a dispersion, use family='{OVERDISPERSED[family_names]}' with 'sigma ~ ...'."
-            raise FormulaError(
-                f"In '{statement}', '{dpar or statement.left}' is not a parameter of the {family_names} family. {advice}"
-            )
+            raise FormulaError(f"In '{statement}', '{name}' is not a parameter of the {family_names} family. {advice}")
         elif dpar in written:
             raise FormulaError(f"There are two formulas for {dpar}. Put all its terms in one.")
         else:
