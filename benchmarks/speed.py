@@ -54,7 +54,10 @@ SCRIPT = "import drm; print(drm.fit('body_mass_g ~ sex + (1 | species)', drm.dat
 R_JOB = """
 suppressMessages(library({package}))
 d <- read.csv("data.csv"); if (file.exists("tree.nwk")) tree <- ape::read.tree("tree.nwk")
-run <- function() {{ start <- Sys.time(); fit <<- suppressWarnings({call}); vcov(fit); difftime(Sys.time(), start, units = "secs") }}
+run <- function() {{
+  start <- Sys.time(); fit <<- suppressWarnings({call}); vcov(fit)
+  difftime(Sys.time(), start, units = "secs")
+}}
 seconds <- run(); if (seconds < 2) seconds <- median(replicate(5, run()))
 status <- grep("VmHWM", if (file.exists("/proc/self/status")) readLines("/proc/self/status"), value = TRUE)
 cat(seconds, format(unlist(logLik(fit))[1], digits = 14), as.numeric(c(gsub("[^0-9]", "", status), NaN)[1]) / 2^20)

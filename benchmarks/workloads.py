@@ -93,7 +93,8 @@ def community(family: str, sites: int, species: int) -> Workload:
     y = rng.normal(eta, rng.uniform(0.5, 1.5, species)) if normal else rng.poisson(np.exp(eta))
     names = np.array([f"s{k}" for k in range(species)], object)
     data = pd.DataFrame({"site": np.repeat(np.arange(sites), species), "trait": np.tile(names, sites), "y": y.ravel()})
-    peer = f"glmmTMB(y ~ 0 + trait + rr(0 + trait | site, d = 2), d, {'dispformula = ~ 0 + trait' if normal else 'poisson'})"
+    noise = "dispformula = ~ 0 + trait" if normal else "poisson"
+    peer = f"glmmTMB(y ~ 0 + trait + rr(0 + trait | site, d = 2), d, {noise})"
     formula = f"y ~ 0 + trait + latent(0 + trait | site, d = 2, unique = {normal})"
     return Workload(data, [formula], {"family": family}, {"glmmTMB": peer})
 

@@ -8,14 +8,16 @@ import operator
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
 from numba.core.imputils import impl_ret_borrowed, lower_builtin, lower_cast
 from numba.core.typeconv import Conversion
 from numba.core.typing import templates
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 from numba.np.arrayobj import populate_array
 
 LANES = 8
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context among the arguments
 
 type Lanes = Any  # inside a kernel: a number for each lane, or an array of such
 
@@ -64,7 +66,7 @@ def _define(function: Any, instruction: str) -> None:
             return _FLOATS(_FLOATS, _FLOATS) if _FLOATS in arguments else None
 
     @lower_builtin(function, _Lanes, _Lanes)
-    def _(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+    def _lower(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return getattr(builder, instruction)(*arguments, flags=("contract",))
 
 
@@ -83,9 +85,9 @@ def _array(context: Any, builder: ir.IRBuilder, kind: types.Array, shape: list[i
 
 
 @intrinsic
-def lanes(typing: Any, array: types.Array) -> Any:
+def lanes(typing: Any, array: Any) -> Any:
     """A view of a C-ordered array, whose last axis becomes the lanes."""
-    kind = types.Array(_Lanes(array.dtype), array.ndim - 1, "C", aligned=False)
+    kind = types.Array(_Lanes(array.dtype), array.ndim - 1, "C", readonly=False, aligned=False)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         whole = context.make_array(array)(context, builder, arguments[0])
@@ -123,7 +125,7 @@ def _places(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any)
 
 
 @intrinsic
-def take(typing: Any, array: types.Array, index: types.BaseTuple) -> Any:
+def take(typing: Any, array: Any, index: types.BaseTuple) -> Any:
     """array[index] for each lane."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:

@@ -54,7 +54,7 @@ class _Writer:
         self.values: dict[int, ir.Value] = {}
 
     def write(self, program: Program, outputs: Sequence[int]) -> None:
-        self.steps, waiting = program.steps, []
+        self.steps, waiting = program.steps, list[int]()
         for number in program.needed(outputs):
             step = self.steps[number]
             if step.operation == "loop":

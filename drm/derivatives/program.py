@@ -98,7 +98,7 @@ class Program:
                 return _each(lambda a: self.apply("ne", a, self.zero), *x)
             case "broadcast_in_dim":
                 new = [axis for axis in range(result.ndim) if axis not in options["broadcast_dimensions"]]
-                return np.broadcast_to(np.expand_dims(x[0], new), result.shape)
+                return np.broadcast_to(np.expand_dims(x[0], tuple(new)), result.shape)
             case "squeeze" | "reshape" if not options.get("dimensions") or name == "squeeze":
                 return np.reshape(x[0], result.shape)
             case "reduce_sum" | "reduce_prod" | "reduce_max" | "reduce_min" | "reduce_or" | "reduce_and":

@@ -233,7 +233,9 @@ class Block:
     @property
     def parameters(self) -> list[Parameter]:
         found = [parameter for factor in self.factors for parameter in factor.parameters]
-        found += filter(None, [self.trend and self.trend.coefficients, self.mixture, self.rho != 0 and self.shape])
+        found += filter(
+            None, [self.trend and self.trend.coefficients, self.mixture, self.shape if self.rho != 0 else None]
+        )
         return list({parameter.name: parameter for parameter in found}.values())
 
     @property

@@ -218,7 +218,7 @@ class LowRank:
         assert self.scores is not None
         single = self.scores.parameter
         labels = tuple(f"{term}, LV{k + 1}" for term in single.labels for k in range(self.rank))
-        basis = np.kron(single.basis, np.eye(self.rank))
+        basis = np.kron(single.basis, np.eye(self.rank)).astype(float)
         origin = basis @ (START * np.eye(single.size, self.rank).ravel())
         return Parameter(f"lv_{setting.name}", "lv", labels, "real", origin, basis, np.repeat(single.scale, self.rank))
 

@@ -36,13 +36,13 @@ def bundle(node: Ints, multiplier: Ints) -> Bundles:
     length = np.append(start[1:], size) - start
     by_length = np.argsort(-length.astype(np.int8), kind="stable")
     spare = np.zeros(-len(start) % LANES, int)
-    start, length = (np.append(each[by_length], spare).reshape(-1, LANES) for each in (start, length))
-    steps = np.append(0, np.cumsum(length[:, 0]))
-    owner = np.repeat(np.arange(len(start)), length[:, 0])
+    starts, lengths = (np.append(each[by_length], spare).reshape(-1, LANES) for each in (start, length))
+    steps = np.append(0, np.cumsum(lengths[:, 0]))
+    owner = np.repeat(np.arange(len(starts)), lengths[:, 0])
     depth = (np.arange(steps[-1]) - steps[owner])[:, None]
-    real = depth < length[owner]
-    run = (np.cumsum(new_run, dtype=np.int32) - 1)[start]
-    return Bundles(order[start[owner] + depth * real], real, steps, order[start], run, order[new_run])
+    real = depth < lengths[owner]
+    run = (np.cumsum(new_run, dtype=np.int32) - 1)[starts]
+    return Bundles(order[starts[owner] + depth * real], real, steps, order[starts], run, order[new_run])
 
 
 def _fingerprint(table: Ints) -> Ints:

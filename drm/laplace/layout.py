@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drm.arrays import Floats, Ints
+from drm.arrays import Array, Floats, Ints
 from drm.derivatives import positions
 from drm.description import Description, Response
 from drm.effects.block import Block, Field
@@ -171,10 +171,10 @@ class Layout:
         own, widths = [own[e] for e in np.argsort(np.equal(widths, 0), kind="stable")], list(filter(None, widths))
         slots = {slot: at for at, slot in enumerate(dict.fromkeys(e.slot for e in own if e.slot is not None))}
 
-        def table(columns: list[Floats | Ints | float], dtype: type, rows: Ints) -> np.ndarray:
-            whole = np.empty((len(columns), *rows.shape), dtype)
+        def table(columns: list[Array], dtype: type, rows: Ints) -> np.ndarray:
+            whole: np.ndarray = np.empty((len(columns), *rows.shape), dtype)
             for at, column in enumerate(columns):
-                whole[at] = column[rows] if np.size(column) > 1 else column  # type: ignore[index]
+                whole[at] = column[rows] if np.size(column) > 1 else column
             return whole
 
         node = table([self._slots[slot] for slot in slots], np.int32, rows)

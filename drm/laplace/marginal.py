@@ -180,7 +180,7 @@ class Marginal:
     def joint(self, multipliers: MultipliersAt, precision: Floats, u: Floats) -> Joint:
         score, curvature = -self.pattern.multiply(precision, u), precision.copy()
         tables = self.tables(multipliers, u, 2)
-        value = u @ score / 2 + sum(table[:, 0].sum() for table in tables)
+        value = float(u @ score / 2 + sum(table[:, 0].sum() for table in tables))
         for part, table in zip(self.layout.parts, tables):
             rows.assemble(part.rows, multipliers.values, table, score, curvature)
         return Joint(u, value, score, curvature, tables)
@@ -212,7 +212,7 @@ class Marginal:
             if factor is None:
                 return None
             step = factor.solve(joint.score)
-            decrement = step @ joint.score
+            decrement = float(step @ joint.score)
             if decrement < accuracy:
                 return (joint, proper) if proper else None
             if proper and self.quadratic and decrement < 1e3:  # the step is exact, and so is the gain that it promises
@@ -244,7 +244,7 @@ class Marginal:
         for j in range(self.size):
             if moved := self.at(point.theta + step * (np.arange(self.size) == j), point.u, accuracy=EXACT * step):
                 self.differentiate(moved, hessian=False)
-                assert moved.gradient is not None
+                assert moved.gradient is not None and point.gradient is not None
                 hessian[j], point.sensitivity[:, j] = (
                     (moved.gradient - point.gradient) / step,
                     (moved.u - point.u) / step,

@@ -28,6 +28,13 @@ MAX_ORDER = 100
 
 
 class Quadrature(Marginal):
+    unit: Ints  # of each node
+    nodes: Ints  # of each unit, padded with -1
+    z: Floats
+    log_weights: Floats
+    _cells: tuple[Ints, Ints, Ints]
+    _owners: list[tuple[Ints, Ints]]
+
     def __init__(self, description: Description, points: int, penalty: Penalty | None = None) -> None:
         if not (isinstance(points, Integral) and 3 <= points <= MAX_ORDER):
             raise ValueError(

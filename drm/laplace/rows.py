@@ -181,7 +181,7 @@ class Sums(NamedTuple):
 
     @classmethod
     def zeros(cls, multipliers: int, thetas: int, nodes: int, entries: int) -> "Sums":
-        shapes = multipliers, (thetas, thetas), (nodes, thetas), entries, (nodes, thetas), (entries, thetas)
+        shapes = (multipliers,), (thetas, thetas), (nodes, thetas), (entries,), (nodes, thetas), (entries, thetas)
         return cls(*map(np.zeros, shapes))
 
 

@@ -51,10 +51,8 @@ MORE_ZEROS, FEWER_ZEROS = "Allow for any overdispersion first; then add 'zi ~ 1'
 SKEW = "The residuals of {} are skewed to the {} ({:.2g}). Try {}."
 TAILS = "The residuals of {} have heavy tails (excess kurtosis {:.2g}). Try {}."
 OUTLIERS = "{} is far from what the model expects in the rows {}. Check those values."
-TREND = (
-    "The residuals of {0} rise and fall with {1}. Add it to the mean, or let its effect bend, as in poly({1}, 2) or "
-    "ns({1}, df = 3)."
-)
+TREND = "The residuals of {0} rise and fall with {1}. Add it to the mean"
+BEND = ", or let its effect bend, as in poly({1}, 2) or ns({1}, df = 3)."
 SPREAD = "The spread of the residuals of {} changes with {}. {}."
 
 
@@ -147,7 +145,7 @@ def _residuals(fit: "Fit", seed: int | None) -> Iterator[Finding]:
         for name in against:
             column = description.table.column(name).take(rows)
             if _differs(r, column, ALPHA / len(against)):
-                yield "trend", TREND.format(margin.name, name)
+                yield "trend", (TREND + (BEND if isinstance(column, np.ndarray) else ".")).format(margin.name, name)
             elif _differs(np.abs(r), column, ALPHA / len(against), linear=True):
                 yield "spread", SPREAD.format(margin.name, name, advice)
 
