@@ -40,6 +40,7 @@ class LinkResidual:
     def _eta(self) -> dict[str, Floats]:
         return self.estimates.description.predictors(self.estimates.values, self.estimates.effects)
 
+    @np.errstate(over="ignore")  # as in the mean of a row that a hurdle leaves out
     def _of_trait(self, t: int, shift: Mapping[str, float]) -> float:
         family, rows = self.cells.families[t], self.cells.rows[t]
         eta = {dpar: self._eta[dpar][rows] + shift.get(dpar, 0.0) for dpar in family.dpars}
