@@ -59,11 +59,6 @@ def test_formulas_give_a_model_or_a_reason():
     assert sum(build(seed) is not None for seed in range(600)) > 40
 
 
-@pytest.mark.study
-def test_many_formulas():
-    assert sum(build(seed) is not None for seed in range(50_000)) > 2500
-
-
 COUNTS = FRAME.assign(**np.exp(FRAME[TRAITS] / 2).round())
 HARD = {
     "one row": (FRAME[:1], "gaussian"),

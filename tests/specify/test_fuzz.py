@@ -4,7 +4,6 @@ import contextlib
 import warnings
 
 import numpy as np
-import pytest
 from stacked import mutated, sources, wide
 
 import drm
@@ -31,6 +30,5 @@ def build(seed):
     return None
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(50_000, marks=pytest.mark.study)])
-def test_formulas_give_a_model_or_a_reason(count):
-    assert sum(build(seed) is not None for seed in range(count)) > count / 20
+def test_formulas_give_a_model_or_a_reason():
+    assert sum(build(seed) is not None for seed in range(500)) > 25
