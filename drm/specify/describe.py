@@ -70,6 +70,8 @@ def describe(formulas: Formulas, table: Table, family_given: object = "gaussian"
         for dpar, each in terms.items()
     }
     random = [term for dpar, each in terms.items() for term in random_terms(dpar, each)]
+    if random:
+        responses.check_effects_can_compile(family)
     row_weights = responses.read_weights(table, weight)
     regressions, units = fit_fixed_parts(codings, [response], table, row_weights, {term.dpar for term in random})
     blocks = add_level_models(build_blocks(random, table, units), roles.level_models, table)

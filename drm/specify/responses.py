@@ -20,6 +20,7 @@ from drm.sources import Source, sampling_covariance
 
 WEIGHTS = "(weights)"  # the column that holds weights given as an array
 MAX_ORDERED, MAX_UNORDERED = 1000, 30  # categories; unordered ones each have a predictor, with mixed derivatives
+MAX_WITH_EFFECTS = 15  # unordered categories with random effects, which need those derivatives to the fourth order
 WEIGHTS_WITH_MATRIX = "Weights multiply each row's own density, and rows tied by a full V have none. Drop one."
 
 
@@ -75,6 +76,14 @@ def categories(family: Family, left: Expr, table: Table) -> Family:
             "Declare it with pd.Categorical(values, categories=[lowest, ..., highest])."
         )
     return family.with_categories(levels)
+
+
+def check_effects_can_compile(family: Family) -> None:
+    if family.categorical and (count := len(family.predictors) + 1) > MAX_WITH_EFFECTS:
+        raise DataError(
+            f"The response has {count} categories, and with random effects the {family.name} family takes up to "
+            f"{MAX_WITH_EFFECTS}. Merge categories, or fit their counts with gllvm.fit and family='poisson'."
+        )
 
 
 def response_columns(family: Family, lefts: Sequence[Expr], table: Table) -> dict[str, Floats]:

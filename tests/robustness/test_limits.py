@@ -61,6 +61,7 @@ BEYOND = {
     "independent effects": (lambda: drm.fit("y ~ (0 + factor(a) || g)", table(50_000, a=25_000, g=25_000)), "25,000"),
     "cutpoints": (lambda: drm.fit("a ~ x", table(50_000, a=50_000), family="cumulative_logit"), "50,000 categories"),
     "categories": (lambda: drm.fit("a ~ x", table(5000, a=500), family="multinomial"), "500 categories"),
+    "with effects": (lambda: drm.fit("a ~ (1 | g)", table(500, a=25, g=9), family="multinomial"), "25 categories.* 15"),
     "crossed groups": (lambda: drm.fit("y ~ (1|a) + (1|b)", table(700_000, a=50_000, b=50_000)), "100,000 random.* GB"),
     "sites": (
         lambda: drm.fit("y ~ spatial(1 | g, coords = xy)", table(60_000, g=30_000), env={"xy": sites(30_000)}),
