@@ -89,23 +89,41 @@ class Collapse:
         return rise > 0.1 and any(point.theta[place].min() < -VANISHED for place in self.scales)
 
 
-def is_at_rough_boundary(marginal: Marginal, theta: Floats) -> bool:
-    """Whether a maximum lies on a boundary of the kind that often has a higher one elsewhere.
+def _locations(description: Description) -> set[str]:
+    return {dpar for response in description.responses for dpar in response.family.locations}
 
-    These are a singular covariance that involves a scale, a shape or a formula of its own, and a dispersion with
-    predictors at the limit of its family. A plain variance of 0 in the mean is no such sign.
-    """
-    description, outer = marginal.description, marginal.layout.outer
-    locations = {dpar for response in description.responses for dpar in response.family.locations}
+
+def has_improper_integral(marginal: Marginal, point: Point) -> bool:
+    """REML integrates the coefficients of a dispersion with random effects over a flat prior. Where it reaches the
+    limit of its family that integral diverges, and Laplace's value for it can be any height."""
+    flat, locations = marginal.layout.flat, {f"b_{dpar}" for dpar in _locations(marginal.description)}
+    places = [at for name, own in flat.slices.items() if name not in locations for at in range(own.start, own.stop)]
+    if not places:
+        return False
+    variances = point.factor.solve(1.0 * (np.arange(len(point.u))[:, None] == places))[places].diagonal()
+    return not variances.max() < UNBOUNDED**2
+
+
+def suggests_other_maxima(marginal: Marginal, point: Point) -> bool:
+    """Cheap signs, in a model without factors, that a maximum may not be the highest. A plain variance of 0 is none."""
+    description, outer, theta = marginal.description, marginal.layout.outer, point.theta
+    locations, signed = _locations(description), slants(description)
     for dpar, regression in description.regressions.items():
         place = outer.slices.get(regression.parameter.name)
-        if dpar not in locations and place and regression.parameter.size > 1 and np.abs(theta[place]).max() > FAR:
-            return True
+        has_slope = dpar not in locations and place and regression.design.index.shape[1] > 1
+        if has_slope and (regression in signed or np.abs(theta[place]).max() > FAR):
+            return True  # the slope of a slant, or of a dispersion near its limit, may as well have the other sign
+    for name, parameter in outer.parameters.items():
+        at, hessian = outer.slices[name].start, point.hessian
+        if parameter.kind == "shape" and hessian is not None and -hessian[at, at] < 1 and abs(theta[at]) < FAR:
+            return True  # the data say little of a range or an autocorrelation
     for block in description.blocks:
-        if block.regressions or any(member.dpar not in locations for member in block.members):
-            roots = np.concatenate([f.matrix(outer.values(theta))[0] for f in block.factors], axis=1)
+        count = len(block.members)
+        rivals_residual = count > 2 and count * len(block.levels) >= description.size and block.absorbable is None
+        if rivals_residual or block.regressions or any(member.dpar not in locations for member in block.members):
+            roots = np.concatenate([factor.matrix(outer.values(theta))[0] for factor in block.factors], axis=1)
             if np.linalg.svd(roots / block.setting.scale[:, None], compute_uv=False).min() < 0.02:
-                return True
+                return True  # a singular covariance can lose its rank in several ways
     return False
 
 
@@ -114,6 +132,11 @@ def problems(fit: Approximation) -> list[str]:
     found = [_why_lost(fit, dpar, terms) for dpar, terms in lost.items()] + list(_infinite_slants(fit))
     if fit.converged:
         return found + list(_singularity(fit, [f"b_{dpar}" for dpar in lost], at_limits=not found))
+    if has_improper_integral(fit.marginal, fit.mode):
+        return [
+            "The fit did not converge: a dispersion or shape with random effects is at the limit of its family, where "
+            "REML is not defined. Take its random effects out, or use method='ml' or 'map'."
+        ]
     furthest = _names(fit, np.abs(fit.theta) >= 0.8 * np.abs(fit.theta).max(initial=0))
     remedy = "give it a tighter prior" if fit.method == "map" else "use method='map', whose priors keep it finite"
     return [
@@ -152,8 +175,9 @@ def _why_lost(fit: Approximation, dpar: str, terms: list[str]) -> str:
                 f"'{term}' has {row}, so far beyond its other values that its error in {dpar} cannot be computed. "
                 "Correct that value, make it missing if it is a code for that, or transform the predictor."
             )
-    is_gate = not any(dpar in response.family.locations for response in description.responses)
-    if is_gate and regression.design.index.shape[1] == 1:  # one probability, or one for each level or trait
+    if (
+        dpar not in _locations(description) and regression.design.index.shape[1] == 1
+    ):  # one probability, or one for each level or trait
         is_high = fit.values[regression.parameter.name][np.isin(regression.coding.names, terms)] > 0
         limit = "1" if is_high.all() else "0 or 1" if is_high.any() else "0"
         advice = f" No {dpar} is needed there." if limit == "0" and not dpar.startswith("coi") else ""

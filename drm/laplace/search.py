@@ -82,7 +82,8 @@ class Search:
             climb = max(climb, self._climb(point), key=lambda each: (each.converged, each.point.value))
         self.ends.append(climb.point.value)
         if not self._is_known(climb.point.value):
-            self.summits.append(Summit(climb.point, climb.converged, self._runaways(climb.point)))
+            converged = climb.converged and not diagnosis.has_improper_integral(self.marginal, climb.point)
+            self.summits.append(Summit(climb.point, converged, self._runaways(climb.point)))
             self.summits.sort(key=lambda summit: (not summit.is_proper, -summit.point.value))
 
     def _climb(self, point: Point) -> Climb:
@@ -148,7 +149,7 @@ class Search:
 
     @cached_property
     def _is_doubtful(self) -> bool:
-        return diagnosis.is_at_rough_boundary(self.marginal, self.summits[0].point.theta)
+        return diagnosis.suggests_other_maxima(self.marginal, self.summits[0].point)
 
     def approximations(self, method: str) -> list[Approximation]:
         fits: list[Approximation] = []
