@@ -11,7 +11,7 @@ from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
 
-LARGE = 3e8  # floating-point operations
+LARGE = 1e10  # floating-point operations. Below this, threads that wait on a busy core lose more than they can gain
 
 _lock = threading.Lock()
 _users = {"serial": 0, "large": 0}
