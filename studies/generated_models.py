@@ -1,4 +1,4 @@
-"""Fit generated models to data drawn from them, and count what goes wrong. It prints the table in docs/limits.md.
+"""Fit generated models to data drawn from them, and count what goes wrong. docs/limits.md gives the counts.
 
     python studies/generated_models.py [--count 2000] [--first 0] [--further 20] [--records records.csv]
 

@@ -107,16 +107,15 @@ def has_improper_integral(marginal: Marginal, point: Point) -> bool:
 def suggests_other_maxima(marginal: Marginal, point: Point) -> bool:
     """Cheap signs, in a model without factors, that a maximum may not be the highest. A plain variance of 0 is none."""
     description, outer, theta = marginal.description, marginal.layout.outer, point.theta
-    locations, signed = _locations(description), slants(description)
+    locations, far = _locations(description), np.abs(theta) > FAR
+    weak = np.zeros_like(far) if point.hessian is None else point.hessian.diagonal() > -1
     for dpar, regression in description.regressions.items():
         place = outer.slices.get(regression.parameter.name)
-        has_slope = dpar not in locations and place and regression.design.index.shape[1] > 1
-        if has_slope and (regression in signed or np.abs(theta[place]).max() > FAR):
-            return True  # the slope of a slant, or of a dispersion near its limit, may as well have the other sign
-    for name, parameter in outer.parameters.items():
-        at, hessian = outer.slices[name].start, point.hessian
-        if parameter.kind == "shape" and hessian is not None and -hessian[at, at] < 1 and abs(theta[at]) < FAR:
-            return True  # the data say little of a range or an autocorrelation
+        has_slope = dpar.startswith(("sigma", "nu")) and place and regression.design.index.shape[1] > 1
+        if has_slope and (weak & far)[place].any():
+            return True  # near the limit of its family, a dispersion's slope may as well have the other sign
+    if any(p.kind == "shape" and (weak & ~far)[outer.slices[name]].any() for name, p in outer.parameters.items()):
+        return True  # the data say little of a range or an autocorrelation
     for block in description.blocks:
         count = len(block.members)
         rivals_residual = count > 2 and count * len(block.levels) >= description.size and block.absorbable is None

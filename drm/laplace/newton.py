@@ -154,7 +154,7 @@ def maximise(
             else:
                 polish -= 1  # a ridge that is flat shows it only very near its top
 
-        accuracy = float(np.clip(1e-6 * gain**2, EXACT, 1e-4))
+        accuracy = float(np.clip(1e-6 * gain * gain, EXACT, 1e-4))
         found = _search(objective, point, anchor, step, gain, accuracy, extend=exact)
         if found is None:
             if not exact:

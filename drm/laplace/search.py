@@ -149,7 +149,8 @@ class Search:
 
     @cached_property
     def _is_doubtful(self) -> bool:
-        return diagnosis.suggests_other_maxima(self.marginal, self.summits[0].point)
+        best = self.summits[0].point
+        return max(self.ends) > best.value + SAME or diagnosis.suggests_other_maxima(self.marginal, best)
 
     def approximations(self, method: str) -> list[Approximation]:
         fits: list[Approximation] = []

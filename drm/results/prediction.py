@@ -150,6 +150,7 @@ def target_of(fit: "Fit", rows: Rows, dpar: str, scale: str) -> tuple[Target, li
             links[response] = {"": response.family.links.get(dpar, LOG)}
     columns = list(dict.fromkeys(column for own in links.values() for column in own)) or [""]
 
+    @np.errstate(over="ignore")  # a mean beyond float64 is infinite
     def on_link(values: Values, eta: Predictors) -> Floats:
         shape = next(iter(eta.values())).shape
         whole = np.full((*shape, len(columns)), np.nan)

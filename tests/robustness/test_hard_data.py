@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from robustness.generated import ONE_RESPONSE, STACKED, TWO_RESPONSES, Case, World, intercept
+from robustness.generated import ONE_RESPONSE, STACKED, TWO_RESPONSES, Case, World, generate, intercept
 from scipy import stats
 
 import drm
@@ -76,7 +76,7 @@ def examine(package, family, name, method, **options):
         table, _ = fit.coef_table(), str(fit.summary())
         assert np.isfinite([fit.loglik, *table["estimate"]]).all()
         if not caught:
-            assert fit.converged and np.isfinite(table["std_error"]).all() and np.isfinite(fit.fitted()).all(axis=None)
+            assert fit.converged and np.isfinite(table["std_error"]).all() and fit.fitted().notna().all(axis=None)
     return fit, [str(each.message) for each in caught]
 
 
@@ -147,3 +147,17 @@ def test_a_slant_that_starts_on_the_wrong_side_does_not_stall_at_zero():
     fit = drm.fit("y ~ offset(3 * x)", {"x": x, "y": 3 * x + errors}, family="skew_normal")
     best = stats.skewnorm.fit(errors)
     assert fit.loglik == pytest.approx(stats.skewnorm.logpdf(errors, *best).sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", [238, 458, 1012, 1341])
+def test_a_singular_covariance_or_a_vague_range_gets_the_starts_that_it_needs(seed):
+    case = generate(seed)
+    best, *others = case.fit().optima
+    assert others and best.loglik == pytest.approx(case.fit(starts=12, seed=1).loglik, abs=1e-3)
+
+
+def test_reml_is_never_converged_where_its_integral_diverges():
+    case = generate(396)  # a truncated_nbinom1 response with effects on sigma, and no overdispersion
+    with pytest.warns(drm.FitWarning, match="REML is not defined"):
+        assert not case.fit().converged
+    assert case.fit(starts=21, seed=1).loglik < case.fit(method="ml").loglik + 10

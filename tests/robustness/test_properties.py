@@ -125,7 +125,7 @@ def test_the_units_and_origin_of_a_response_change_only_its_scale(seed, family, 
 @given(SEEDS)
 def test_a_weight_of_two_is_a_repeated_row(seed):
     case = replace(distributional(np.random.default_rng(seed)), method="ml")
-    assume(not any(basis in case.formulas[0] for basis in ("poly", "ns(", "scale(", "ar1")))
+    assume(not any(basis in " ".join(case.formulas) for basis in ("poly", "ns(", "scale(", "ar1")))
     weights = 1 + (case.data["row"] % 3 == 0)
     repeated, weighted = (
         proper(replace(case, data=case.data.loc[case.data.index.repeat(weights)])),
