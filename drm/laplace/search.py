@@ -20,6 +20,7 @@ from drm.threads import serial_blas
 SAME = 2e-3  # maxima whose values are this near are one
 ROUGH = 1e-3  # the Newton decrement that is enough to tell which maximum a climb has found
 BUDGET = 2e9  # rough nanoseconds of steps, past which a default search ends once it has met its best maximum twice
+EDGE = 10.0  # tanh of this is within 1e-8 of 1
 DOUBTED = 8  # climbs for a model without factors, once its first maximum suggests that there are others
 
 
@@ -87,8 +88,16 @@ class Search:
             self.summits.sort(key=lambda summit: (not summit.is_proper, -summit.point.value))
 
     def _climb(self, point: Point) -> Climb:
-        climb = maximise(self.marginal, point, give_up=self._hopeless(3.0))
+        """A precision grows as 1 / (1 - phi), and so does its rounding error, which a climb would go on to chase.
+        So an autocorrelation that has gone past its edge is put back there, and held."""
+        climb, outer = maximise(self.marginal, point, give_up=self._hopeless(3.0)), self.marginal.layout.outer
         self.cost += climb.cost * self.marginal.gradient_cost
+        theta = climb.point.theta.copy()
+        shapes = [(outer.slices[name].start, p) for name, p in outer.parameters.items() if p.kind == "shape"]
+        held = np.array([at for at, p in shapes if p.support == "correlation" and abs(theta[at]) > EDGE], int)
+        theta[held] = theta[held].clip(-EDGE, EDGE)
+        if len(held) and (back := self.marginal.at(theta, climb.point.u)):
+            return maximise(self.marginal, back, give_up=self._hopeless(3.0), held=held)
         return climb
 
     def _scout(self, number: int, suspects: Ints) -> Scouted | None:
