@@ -26,6 +26,9 @@ benchmark: .venv/tools
 
 studies: .venv/tools
 	$(BIN)/python -m pytest -q -m study
+	set -e; for study in binary_factors calibration coverage_of_intervals fuzzed_formulas generated_models; do \
+		$(BIN)/python studies/$$study.py; \
+	done
 
 # A wheel and the repository itself must each install and run away from the checkout.
 installs: | $(UV)
