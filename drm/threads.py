@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 LARGE = 1e10  # floating-point operations. Below this, threads that wait on a busy core lose more than they can gain
 
@@ -31,6 +31,7 @@ def _count(kind: str, change: int) -> None:
         _users[kind] += change
         for library, allowed in zip(_libraries(), _allowed):
             library.set_num_threads(1 if _users["serial"] and not _users["large"] else allowed)
+        OpenBLASController.clear_controlling_thread()  # or the settings of every other thread would be ignored
 
 
 @contextmanager

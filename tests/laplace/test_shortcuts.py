@@ -1,16 +1,20 @@
 """The special algorithms equal the general one, and the general one equals automatic differentiation."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info
 
 import drm
 import gllvm
 from drm.laplace import fitting, marginal
 from drm.laplace.sufficient import FromReduced
+from drm.threads import serial_blas
 
 NAMES = list("abcdefgh")
 
@@ -80,3 +84,13 @@ def test_errors_of_a_factor_model_equal_those_of_a_dense_laplace_likelihood():
     with jax.enable_x64(True):
         hessian = jax.jit(jax.hessian(loglik))(np.r_[fit.coef(), np.delete((loadings @ turn).ravel(), 1)])
     assert_allclose(fit.coef_table().std_error, np.sqrt(np.linalg.inv(-np.asarray(hessian)).diagonal()[:8]), rtol=1e-5)
+
+
+def test_the_blas_has_one_thread_in_any_thread_and_gets_its_own_back():
+    def counts():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    before, limited = counts(), serial_blas()(counts)
+    with ThreadPoolExecutor(1) as pool:
+        assert limited() == pool.submit(limited).result() == [1] * len(before)
+    assert counts() == before
