@@ -16,6 +16,7 @@ from drm.laplace.starts import slants
 
 RUNAWAY = 4.0  # an effect's SD, in SDs of the link's own noise, beyond which nearly every choice is certain
 FEW_TRIALS = 5  # with more, each row says enough of its predictor for Laplace's method to hold
+STEEP = 40.0  # a range of log SDs or Fisher z over the levels, far past where an ordinary boundary stops a climb
 UNBOUNDED = 100.0  # the error of a working parameter that has gone where the likelihood no longer changes
 SATURATED = 2.0  # a working coefficient that has moved less has taken no probability to 0 or 1, under any link
 FAR = 4.0  # a working parameter that has moved this far is near a limit of its family, or separated
@@ -130,6 +131,7 @@ def problems(fit: Approximation) -> list[str]:
     lost = _lost_coefficients(fit)
     found = [_why_lost(fit, dpar, terms) for dpar, terms in lost.items()] + list(_infinite_slants(fit))
     if fit.converged:
+        found += _steep_level_models(fit)
         return found + list(_singularity(fit, [f"b_{dpar}" for dpar in lost], at_limits=not found))
     if has_improper_integral(fit.marginal, fit.mode):
         return [
@@ -198,6 +200,15 @@ def _infinite_slants(fit: Approximation) -> Iterator[str]:
                 f"The slant {regression.label} has gone to infinity, as it often does in small samples. The density "
                 "then has a sharp edge at the most extreme response, and no standard error can be trusted. Use "
                 "method='map' or 'nuts', whose priors keep it finite."
+            )
+
+
+def _steep_level_models(fit: Approximation) -> Iterator[str]:
+    for model in (model for block in fit.description.blocks for model in block.regressions):
+        if np.ptp(model.predictor(fit.values)) > STEEP:
+            yield (
+                f"The coefficients of {model.label} have run off, leaving most levels at the end of their range and a "
+                "few to carry all the variation. They mean nothing. Simplify that formula, or use method='map'."
             )
 
 

@@ -189,3 +189,8 @@ def test_float64_holds_whatever_the_caller_set():
     with jax.enable_x64(True):
         assert case.fit().loglik == narrow.loglik
     assert isinstance(narrow, drm.Fit) and narrow.coef().dtype == np.float64
+
+
+def test_an_sd_model_that_runs_off_says_so():
+    with pytest.warns(drm.FitWarning, match=r"sd\(g\) have run off"):
+        generate(2825).fit()
